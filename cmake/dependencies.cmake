@@ -1,0 +1,22 @@
+find_package(Threads REQUIRED)
+find_package(fmt 12 CONFIG REQUIRED)
+find_package(hwy 1.4 CONFIG REQUIRED)
+find_package(nlohmann_json 3.12 CONFIG REQUIRED)
+find_package(CLI11 2.7 CONFIG REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+
+# For libraries whose CMake packages are missing on some systems, or link more than we use.
+function(yoke_find_library target header)
+  find_path(${target}_INCLUDE_DIR ${header} REQUIRED)
+  add_library(${target} INTERFACE IMPORTED)
+  target_include_directories(${target} INTERFACE ${${target}_INCLUDE_DIR})
+  foreach(library IN LISTS ARGN)
+    find_library(${target}_${library}_LIBRARY ${library} REQUIRED)
+    target_link_libraries(${target} INTERFACE ${${target}_${library}_LIBRARY})
+  endforeach()
+endfunction()
+
+yoke_find_library(httplib httplib.h)
+yoke_find_library(pcre2 pcre2.h pcre2-8)
+yoke_find_library(utf8proc utf8proc.h utf8proc)
+yoke_find_library(ucx ucp/api/ucp.h ucp ucs)

@@ -1,0 +1,26 @@
+# Flags shared by every target of the project.
+function(yoke_configure_target target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+  if(YOKE_WARNINGS_AS_ERRORS)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+  if(YOKE_SANITIZERS)
+    target_compile_options(${target} PRIVATE -fsanitize=${YOKE_SANITIZERS} -fno-sanitize-recover=all
+                                             -fno-omit-frame-pointer)
+    target_link_options(${target} PRIVATE -fsanitize=${YOKE_SANITIZERS})
+  endif()
+  if(LINUX)
+    # Packaged libraries may need a newer libstdc++ than the compiler's. The run path finds it beside them.
+    target_link_options(${target} PRIVATE LINKER:--allow-shlib-undefined)
+  endif()
+endfunction()
+
+# A static library of the sources in one folder. The remaining arguments are the libraries that it uses.
+function(yoke_library target folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(${target} STATIC ${sources} ${PROJECT_BINARY_DIR}/empty.cpp)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${target} PUBLIC ${ARGN})
+  yoke_configure_target(${target})
+endfunction()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")

@@ -1,0 +1,126 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace yoke {
+namespace {
+
+Descriptor open_for_reading(const std::filesystem::path& path) {
+  Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (descriptor.number() < 0) fail("cannot open {}: {}", path.string(), system_error_text());
+  return descriptor;
+}
+
+std::string utf8_from_utf16(std::string_view bytes, bool big_endian, std::string_view source) {
+  if (bytes.size() % 2 != 0) fail("{} is UTF-16 text that ends in the middle of a character", source);
+  const auto unit = [&](size_t offset) -> char32_t {
+    if (offset >= bytes.size()) return 0;
+    const auto first = static_cast<uint8_t>(bytes[offset]), second = static_cast<uint8_t>(bytes[offset + 1]);
+    return big_endian ? first << 8 | second : second << 8 | first;
+  };
+  std::string text;
+  for (size_t offset = 0; offset < bytes.size(); offset += 2) {
+    char32_t code_point = unit(offset);
+    if (code_point >> 10 == 0x36 && unit(offset + 2) >> 10 == 0x37) {
+      offset += 2;
+      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit(offset) & 0x3FF));
+    } else if (code_point >> 11 == 0x1B) {
+      fail("{} is UTF-16 text with half a surrogate pair at offset {}", source, offset + 2);
+    }
+    append_utf8(text, code_point);
+  }
+  return text;
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+std::string system_error_text() { return std::generic_category().message(errno); }
+
+InputFile::InputFile(const std::filesystem::path& path) : path_(path), descriptor_(open_for_reading(path)) {
+  struct stat status{};
+  if (::fstat(descriptor_.number(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    fail("{} is not a regular file", path.string());
+  }
+  size_ = status.st_size;
+}
+
+void InputFile::read(uint64_t offset, std::span<std::byte> destination) const {
+  while (!destination.empty()) {
+    const ssize_t count =
+        ::pread(descriptor_.number(), destination.data(), destination.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("cannot read {}: {}", path_.string(), system_error_text());
+    if (count == 0) fail("{} ends before byte {}: it is truncated; download it again", path_.string(), offset);
+    offset += count;
+    destination = destination.subspan(count);
+  }
+}
+
+OutputFile::OutputFile(const std::filesystem::path& path)
+    : path_(path),
+      temporary_path_(fmt::format("{}.{}.partial", path.string(), ::getpid())),
+      descriptor_(::open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (descriptor_.number() < 0) fail("cannot write {}: {}", path_.string(), system_error_text());
+}
+
+OutputFile::~OutputFile() {
+  if (!temporary_path_.empty()) ::unlink(temporary_path_.c_str());
+}
+
+void OutputFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_.number(), bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("cannot write {}: {}", path_.string(), system_error_text());
+    bytes = bytes.subspan(count);
+  }
+}
+
+void OutputFile::commit() {
+  if (::fsync(descriptor_.number()) != 0 || ::rename(temporary_path_.c_str(), path_.c_str()) != 0) {
+    fail("cannot write {}: {}", path_.string(), system_error_text());
+  }
+  temporary_path_.clear();
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  const Descriptor descriptor = open_for_reading(path);
+  std::string bytes;
+  std::array<char, 65536> buffer{};
+  while (true) {
+    const ssize_t count = ::read(descriptor.number(), buffer.data(), buffer.size());
+    if (count == 0) return bytes;
+    if (count > 0) bytes.append(buffer.data(), count);
+    if (count < 0 && errno != EINTR) fail("cannot read {}: {}", path.string(), system_error_text());
+  }
+}
+
+std::string decode_text(std::string bytes, std::string_view source) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) {
+    fail("{} is UTF-32 text; save it as UTF-8", source);
+  }
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
+    return utf8_from_utf16(std::string_view(bytes).substr(2), bytes[0] == '\xFE', source);
+  }
+  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
+  require_utf8(bytes, source);
+  return bytes;
+}
+
+std::string read_text_file(const std::filesystem::path& path) { return decode_text(read_file(path), path.string()); }
+
+}  // namespace yoke

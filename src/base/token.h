@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace yoke {
+
+using TokenId = int32_t;
+
+}  // namespace yoke

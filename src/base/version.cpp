@@ -1,0 +1,7 @@
+#include "base/version.h"
+
+namespace yoke {
+
+std::string_view version() { return YOKE_VERSION; }
+
+}  // namespace yoke

@@ -1,0 +1,77 @@
+// The data plane: messages and collectives between ranks, on host memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/range.h"
+
+namespace yoke {
+
+enum class Transport : uint8_t { automatic, shm, tcp, rdma };
+
+struct GroupOptions {
+  size_t rank = 0, size = 1;
+  Transport transport = Transport::automatic;
+  Seconds deadline{600};  // For any one wait.
+};
+
+// A peer failed or missed a deadline, or the group was cancelled. The group is unusable afterwards.
+class PeerError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Messages between two ranks arrive in order within a lane, and lanes do not wait for each other.
+enum class Lane : uint8_t { activations, samples };
+
+enum class SumPrecision : uint8_t { exact, bf16_when_large };
+
+// One rank's end of a group. One thread at a time may use it, except for cancel(). A group of one opens no device.
+//
+// A collective runs over `team`, a range of ranks that includes this one. Its members call the same collectives in
+// the same order, with the same sizes. Once their buffers have grown, no call allocates.
+class Group {
+ public:
+  struct Request {
+    uint32_t slot;
+  };
+
+  // Joining takes two moves: every rank publishes address(), and then calls connect() with all of them in rank order.
+  explicit Group(const GroupOptions& options);
+  ~Group();
+  std::string address() const;
+  void connect(const std::vector<std::string>& addresses);
+
+  size_t rank() const;
+  size_t size() const;
+  // What really carries the data: "shm", "tcp", "rdma", or "none" for a group of one.
+  std::string transport_name() const;
+  uint64_t bytes_sent() const;
+
+  // The memory must stay valid until wait() returns or the group is destroyed. Both ends give the same size.
+  Request start_send(size_t peer, Lane lane, std::span<const std::byte> bytes);
+  Request start_receive(size_t peer, Lane lane, std::span<std::byte> bytes);
+  void wait(Request request);
+
+  // Replaces `values` by their sum over the team. Every member ends with the same bits.
+  void all_sum(Range team, std::span<float> values, SumPrecision precision);
+  // `bytes` holds one piece for each member, member i's from offsets[i] to offsets[i + 1]. Each fills in its own
+  // beforehand, and has all of them afterwards.
+  void all_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets);
+
+  // Makes the current wait and every later one throw. Safe from any thread.
+  void cancel();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace yoke

@@ -1,0 +1,31 @@
+find_package(GTest CONFIG REQUIRED)
+
+# One GoogleTest program for each folder of unit/. The remaining arguments are the libraries under test.
+function(yoke_unit_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS unit/${folder}/*.cpp)
+  add_executable(test_${folder} ${sources} ${PROJECT_BINARY_DIR}/empty.cpp)
+  target_include_directories(test_${folder} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(test_${folder} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  set_target_properties(test_${folder} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  yoke_configure_target(test_${folder})
+  add_test(NAME ${folder} COMMAND test_${folder})
+endfunction()
+
+# A small program through which the Python tests compare one library with its oracle.
+function(yoke_driver name)
+  file(GLOB sources CONFIGURE_DEPENDS drivers/${name}.cpp)
+  add_executable(${name} ${sources} ${PROJECT_BINARY_DIR}/empty.cpp)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  yoke_configure_target(${name})
+endfunction()
+
+yoke_unit_tests(base yoke_base)
+yoke_unit_tests(hub yoke_hub)
+yoke_unit_tests(tokenizer yoke_tokenizer)
+yoke_unit_tests(jinja yoke_chat)
+yoke_unit_tests(comm yoke_comm)
+
+yoke_driver(hub_driver yoke_hub)
+yoke_driver(tokenizer_driver yoke_tokenizer)
+yoke_driver(template_driver yoke_chat)
