@@ -3,6 +3,6 @@ name: yoke-test
 channels:
   - conda-forge
 dependencies:
-  - pip
-  - python=3.12
+  - pip=26.2.1
+  - python=3.13.16
   - pytorch-cpu=2.14.1

@@ -13,6 +13,6 @@ dependencies:
   - libutf8proc=2.11.3
   - ninja=1.13.2
   - nlohmann_json=3.12.0
-  - openssl=3
+  - openssl=3.6.5
   - pcre2=10.47
   - ucx=1.22.0

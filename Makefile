@@ -1,0 +1,58 @@
+# Short names for the usual jobs. Each first installs what it needs under .deps/, without root.
+
+TOOLS := $(CURDIR)/.deps/build
+CMAKE := "$(TOOLS)/bin/cmake"
+CTEST := "$(TOOLS)/bin/ctest" --output-on-failure --no-tests=error
+CONFIGURE := $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(TOOLS)" -DCMAKE_MAKE_PROGRAM="$(TOOLS)/bin/ninja" \
+             -DCMAKE_CXX_COMPILER_LAUNCHER="$(TOOLS)/bin/ccache"
+PYTEST := .deps/test/bin/python -m pytest tests/e2e -rs
+TEST_FILTER := -m "not slow"
+
+# Lets checkouts in different folders share compiled objects.
+export CCACHE_BASEDIR := $(CURDIR)
+# Keeps packages in the user's home from replacing the pinned ones.
+export PYTHONNOUSERSITE := 1
+
+.NOTPARALLEL:
+.PHONY: build demo test test-sanitize test-full lint format bench clean configure setup-build setup-test setup-lint
+
+build: configure
+	$(CMAKE) --build build --target yoke
+
+demo: build
+	build/yoke generate --nodes 2 --max-tokens 200 --prompt "Explain in a few sentences why the sky is blue."
+
+test: configure setup-test
+	$(CMAKE) --build build
+	$(CTEST) --test-dir build
+	$(PYTEST) $(TEST_FILTER)
+
+test-sanitize: setup-build setup-test
+	@$(CONFIGURE) --preset sanitize
+	$(CMAKE) --build build-sanitize
+	$(CTEST) --test-dir build-sanitize
+	YOKE_BUILD_DIR="$(CURDIR)/build-sanitize" $(PYTEST) $(TEST_FILTER)
+
+test-full:
+	$(MAKE) test TEST_FILTER=
+	$(MAKE) test-sanitize
+
+lint: configure setup-lint
+	.deps/lint/bin/python scripts/lint.py
+
+format: setup-lint
+	.deps/lint/bin/python scripts/lint.py --fix
+
+bench: configure
+	$(CMAKE) --build build --target yoke yoke_ceilings
+	python3 bench/run.py
+
+# Leaves .deps/ and the downloaded models.
+clean:
+	rm -rf build build-sanitize
+
+configure: setup-build
+	@$(CONFIGURE) --preset release
+
+setup-build setup-test setup-lint: setup-%:
+	@scripts/setup.sh $*

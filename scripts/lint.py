@@ -1,0 +1,77 @@
+"""Runs the formatters and linters on the project's files. Run it with the Python of .deps/lint, as `make lint` does."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLS = Path(sys.prefix) / "bin"
+
+Command = Sequence[str | Path]
+
+
+def project_files(*patterns: str) -> list[Path]:
+    """The files that git tracks or would track, relative to the root."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *patterns]
+    listing = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if listing.returncode != 0:
+        sys.exit("error: git cannot list the project's files; lint a clone, not an unpacked archive")
+    return [path for path in map(Path, listing.stdout.split("\0")) if path.is_file()]
+
+
+def compiled(sources: list[Path]) -> list[Path]:
+    """The sources that this machine's build compiles, the largest first so that no long run starts last."""
+    commands = json.loads(Path("build/compile_commands.json").read_text(encoding="utf-8"))
+    known = {Path(command["file"]).resolve() for command in commands}
+    return sorted((path for path in sources if path.resolve() in known), key=lambda path: -path.stat().st_size)
+
+
+def passes(command: Command) -> bool:
+    """Shows a command's output only if it fails, and in one piece, so that parallel runs do not mix."""
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    if result.returncode != 0:
+        print(result.stdout.decode(errors="replace"), end="", flush=True)
+    return result.returncode == 0
+
+
+def run_stage(name: str, *commands: Command) -> bool:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        failures = list(pool.map(passes, commands)).count(False)
+    print(f"{name}: {'FAILED' if failures else 'ok'}", flush=True)
+    return failures == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fix", action="store_true", help="only format the files, in place")
+    fix = parser.parse_args().fix
+
+    os.chdir(ROOT)
+    cpp, python = project_files("*.cpp", "*.h"), project_files("*.py")
+    ruff = TOOLS / "ruff"
+    if fix:
+        results = [
+            run_stage("clang-format", [TOOLS / "clang-format", "-i", *cpp]),
+            run_stage("import order", [ruff, "check", "--select", "I", "--fix", *python]),
+            run_stage("ruff format", [ruff, "format", *python]),
+        ]
+    else:
+        typed = [path for path in python if path.parts[0] != "tests"]
+        tidy_runs: list[Command] = [[TOOLS / "clang-tidy", "-p", "build", "--quiet", path] for path in compiled(cpp)]
+        results = [
+            run_stage("clang-format", [TOOLS / "clang-format", "--dry-run", "--Werror", *cpp]),
+            run_stage("ruff format", [ruff, "format", "--check", *python]),
+            run_stage("ruff check", [ruff, "check", *python]),
+            run_stage("mypy", [sys.executable, "-m", "mypy", *typed]),
+            run_stage("clang-tidy", *tidy_runs),
+        ]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

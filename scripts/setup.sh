@@ -1,0 +1,101 @@
+#!/usr/bin/env bash
+# Creates .deps/NAME from its pinned files, without root. Does nothing if it already matches them.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly rattler_requirement="py-rattler==0.30.0"
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+require_compiler() {
+  local compiler
+  for compiler in "${CXX:-c++}" "${CXX:-g++}" "${CXX:-clang++}"; do
+    # Unquoted, because CXX may hold flags.
+    if echo '#include <span>' | $compiler -std=c++20 -fsyntax-only -x c++ - 2>/dev/null; then return; fi
+  done
+  die "found no working C++20 compiler (tried ${CXX:-c++, g++ and clang++}). Install GCC 12 or later, as with" \
+    "'sudo apt install g++' or 'sudo dnf install gcc-c++', or name your compiler in CXX."
+}
+
+conda_specs() {
+  awk '/^[a-z]/ { listed = $1 == "dependencies:" } listed && $1 == "-" { print $2 }' "$conda_file" | tr -d '\r'
+}
+
+# All that an environment's contents depend on. That includes its place, which is written into its programs.
+pins() {
+  echo "$prefix"
+  conda_specs
+  if [[ -n $pip_file ]]; then grep -v '^#' "$pip_file"; fi
+}
+
+pip_install() {
+  PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONNOUSERSITE=1 \
+    "$1" -m pip install --quiet --only-binary :all: --no-warn-script-location "${@:2}"
+}
+
+# Prints a Python that is new enough for py-rattler and has pip. One that has only ensurepip gets a virtual environment.
+python_with_pip() {
+  local python
+  for python in python3 python python3.{15,14,13,12,11,10}; do
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null || continue
+    if PYTHONNOUSERSITE=1 "$python" -m pip --version >/dev/null 2>&1; then
+      echo "$python"
+      return
+    elif "$python" -m venv "$scratch/venv" >/dev/null 2>&1; then
+      echo "$scratch/venv/bin/python"
+      return
+    fi
+  done
+  die "found neither micromamba, mamba nor conda, nor a Python 3.10 or later with pip or ensurepip. Install one of" \
+    "them: micromamba is a single file that needs no root, and 'sudo apt install python3-pip' also does."
+}
+
+create_environment() {
+  local client python
+  for client in micromamba mamba conda; do
+    if command -v "$client" >/dev/null; then
+      "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+      return
+    fi
+  done
+  python=$(python_with_pip)
+  # With --target, pip also serves a Python that the system marks as externally managed.
+  pip_install "$python" --target "$scratch/packages" "$rattler_requirement"
+  PYTHONPATH="$scratch/packages" "$python" scripts/create_environment.py "$prefix" "$@"
+}
+
+case "$#:${1:-}" in
+  1:build) conda_file=environment.yml pip_file= ;;
+  1:test) conda_file=environment-test.yml pip_file=tests/requirements.txt ;;
+  1:lint) conda_file=environment-lint.yml pip_file= ;;
+  *)
+    echo "usage: scripts/setup.sh build|test|lint" >&2
+    exit 2
+    ;;
+esac
+readonly name=$1
+prefix=$(pwd -P)/.deps/$name
+readonly prefix stamp=$prefix/.pins scratch=$prefix.scratch
+
+if [[ $name == build ]]; then require_compiler; fi
+
+mkdir -p .deps
+exec 9>"$prefix.lock"
+if command -v flock >/dev/null; then flock 9; fi
+if [[ -f $stamp && $(<"$stamp") == "$(pins)" ]]; then exit 0; fi
+
+echo "Installing the $name environment into .deps/$name. This can take a few minutes." >&2
+# The stamp goes first and comes back last, so the run after an interruption starts afresh.
+rm -f "$stamp"
+rm -rf "$prefix" "$scratch"
+trap 'rm -rf "$scratch"' EXIT
+specs=()
+while read -r spec; do specs+=("$spec"); done < <(conda_specs)
+create_environment "${specs[@]}"
+if [[ -n $pip_file ]]; then pip_install "$prefix/bin/python" --requirement "$pip_file"; fi
+# Headers carry the date of their package, so objects compiled against other versions would pass for up to date.
+if [[ $name == build ]]; then find "$prefix/include" -type f -exec touch {} +; fi
+pins >"$stamp"
