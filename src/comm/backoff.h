@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+#include <thread>
+
+#include "base/clock.h"
+
+namespace yoke {
+
+// Paces a polling loop: it spins, then yields to ranks that share the core, then sleeps.
+class Backoff {
+ public:
+  // Since the loop began.
+  Seconds waited() const { return now_ - start_; }
+
+  // Call after each poll. `was_busy` says that data moved, so more is likely to follow.
+  void pause(bool was_busy) {
+    now_ = Clock::now();
+    if (was_busy) idle_since_ = now_;
+    const Seconds idle = now_ - idle_since_;
+    if (idle < kSpinTime) return;
+    if (idle < kYieldTime) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::clamp(idle * kSleepShare, kShortestSleep, kLongestSleep));
+    }
+  }
+
+ private:
+  static constexpr Seconds kSpinTime{3e-6}, kYieldTime{1e-3};
+  // The kernel adds up to 50 us to a sleep, so waking is late by about 100 us or 1% of the wait.
+  static constexpr Seconds kShortestSleep{40e-6}, kLongestSleep{1e-3};
+  static constexpr double kSleepShare = 0.005;
+
+  Clock::time_point start_ = Clock::now(), idle_since_ = start_, now_ = start_;
+};
+
+}  // namespace yoke
