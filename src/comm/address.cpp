@@ -17,7 +17,8 @@ constexpr std::string_view kProtocol = "yoke-group/1";
 }  // namespace
 
 std::string format_address(const Address& address) {
-  std::string text = fmt::format("{} {} {} {} ", kProtocol, address.transport, address.rank, address.size);
+  std::string text =
+      fmt::format("{} {} {} {} {} ", kProtocol, address.transport, address.rank, address.size, address.process);
   for (const char byte : address.worker) text += fmt::format("{:02x}", static_cast<uint8_t>(byte));
   // UCX trusts the bytes of an address, so damage must be caught before it sees them.
   return fmt::format("{} {:08x}", text, ucs_crc32(0, text.data(), text.size()));
@@ -34,7 +35,7 @@ Address parse_address(std::string_view text, size_t rank) {
 
   Address address;
   std::string digits;
-  fields >> address.transport >> address.rank >> address.size >> digits;
+  fields >> address.transport >> address.rank >> address.size >> address.process >> digits;
   for (size_t i = 0; i + 2 <= digits.size(); i += 2) {
     uint8_t byte = 0;
     std::from_chars(&digits[i], &digits[i + 2], byte, 16);

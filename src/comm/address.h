@@ -10,6 +10,7 @@ namespace yoke {
 struct Address {
   std::string transport;
   size_t rank = 0, size = 0;
+  int process = 0;
   std::string worker;  // UCX's opaque bytes.
 };
 

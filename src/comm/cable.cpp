@@ -26,6 +26,8 @@ constexpr auto kCommonSettings = std::to_array<Setting>({
     {"PROTO_ENABLE", "y"},
     {"PROTO_INFO", "n"},
     {"UNIFIED_MODE", "n"},
+    // Sockets and ProcessWatch report a dead peer. Probing one that has left would reset its socket and lose data.
+    {"KEEPALIVE_INTERVAL", "inf"},
 });
 
 // System V segments are marked for removal as soon as they are made, and do not count against a container's small
@@ -35,7 +37,7 @@ constexpr auto kSharedMemorySettings = std::to_array<Setting>({
     {"SHM_DEVICES", "memory"},
     {"SYSV_ERROR_HANDLING", "y"},  // Without it, endpoints that report failures cannot use shared memory.
     {"SYSV_HUGETLB_MODE", "n"},
-    {"KEEPALIVE_INTERVAL", "100ms"},
+
 });
 
 constexpr auto kLoopbackSettings = std::to_array<Setting>({
@@ -47,8 +49,7 @@ constexpr auto kLoopbackSettings = std::to_array<Setting>({
     {"TCP_NODELAY", "y"},
     // A copied send counts as done while its tail may still sit in UCX, where it stays until the next progress call.
     {"ZCOPY_THRESH", "0"},
-    // The kernel reports a dead peer. A probe sent to one that has left would reset the socket, losing unread data.
-    {"KEEPALIVE_INTERVAL", "inf"},
+
 });
 
 ucp_context* open_context(Transport transport) {

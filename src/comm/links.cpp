@@ -1,6 +1,7 @@
 #include "comm/links.h"
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <set>
@@ -18,7 +19,7 @@ constexpr int kSenderShift = 48, kChannelShift = 46, kOperationShift = 44;
 constexpr uint64_t kMatchedBits = ~uint64_t{0} << kChannelShift;
 constexpr size_t kMaxRanks = 256;  // UCX's limit on the endpoints of a TCP worker.
 
-constexpr Seconds kFarewellTime{0.1}, kDrainTime{1};
+constexpr Seconds kFarewellTime{0.1}, kDrainTime{1}, kCheckInterval{0.01}, kStallTime{1};
 
 uint64_t make_tag(size_t sender, Channel channel, Purpose purpose = {}) {
   return uint64_t{sender} << kSenderShift | static_cast<uint64_t>(channel) << kChannelShift |
@@ -46,8 +47,8 @@ Links::Links(const GroupOptions& options) : options_(options) {
     fail<UsageError>("the rdma transport was asked for, but ranks on one machine use shm or tcp; choose one of those");
   }
   if (size() > 1) cable_.emplace(options.transport == Transport::tcp ? Transport::tcp : Transport::shm, size());
-  address_ = format_address(
-      {std::string(transport_name()), rank(), size(), cable_ ? cable_->worker_address() : std::string(1, '\0')});
+  address_ = format_address({std::string(transport_name()), rank(), size(), getpid(),
+                             cable_ ? cable_->worker_address() : std::string(1, '\0')});
 }
 
 Links::~Links() { close(); }
@@ -82,22 +83,22 @@ void Links::open_endpoints(const std::vector<std::string>& addresses) {
   if (addresses.size() != size()) {
     fail("found {} addresses, expected one for each of {} ranks", addresses.size(), size());
   }
-  std::vector<std::string> workers;
+  std::vector<Address> parsed;
   for (size_t peer = 0; peer < size(); ++peer) {
-    Address address = parse_address(addresses[peer], peer);
+    const Address& address = parsed.emplace_back(parse_address(addresses[peer], peer));
     if (address.rank != peer || address.size != size() || address.transport != transport_name()) {
       fail(
           "found the address of rank {} of {} over {}, expected rank {} of {} over {}; give every rank the same "
           "options, and the addresses in rank order",
           address.rank, address.size, address.transport, peer, size(), transport_name());
     }
-    workers.push_back(std::move(address.worker));
   }
 
   peers_.resize(size());
   for (size_t peer = 0; peer < size(); ++peer) {
     if (peer == rank()) continue;
-    cable_->connect(peer, workers[peer]);
+    cable_->connect(peer, parsed[peer].worker);
+    if (options_.transport != Transport::tcp) peers_[peer].process.emplace(parsed[peer].process);
     const auto text = std::as_writable_bytes(std::span(peers_[peer].farewell));
     peers_[peer].farewell_receive =
         cable_->receive(make_tag(peer, Channel::membership), kMatchedBits, text.first(text.size() - 1));
@@ -106,7 +107,7 @@ void Links::open_endpoints(const std::vector<std::string>& addresses) {
 
 Links::Request Links::start_send(size_t peer, Channel channel, Purpose purpose, std::span<const std::byte> bytes) {
   require_peer(peer);
-  if (is_gone(peer)) fail_for_peer(peer, cable_->fault(peer));
+  if (is_gone(peer)) fail_for_peer(peer);
   bytes_sent_ += bytes.size();
   return occupy_slot(
       {cable_->send(peer, make_tag(rank(), channel, purpose), bytes), peer, bytes.size(), purpose, true});
@@ -125,6 +126,7 @@ void Links::wait(std::span<const Request> requests) {
       fail("request {} is not outstanding; wait for each request once", request.slot);
     }
   }
+  Seconds next_check = kCheckInterval;
   for (Backoff backoff;; backoff.pause(cable_->progress())) {
     bool finished = true;
     for (const Request request : requests) {
@@ -132,13 +134,17 @@ void Links::wait(std::span<const Request> requests) {
       const size_t peer = slots_[request.slot].peer;
       if (is_gone(peer)) {
         drain();  // What it sent before it went still counts.
-        if (!try_finish(request)) fail_for_peer(peer, cable_->fault(peer));
+        if (!try_finish(request)) fail_for_peer(peer);
       } else {
         finished = false;
       }
     }
     if (finished) return;
     require_intact();
+    if (backoff.waited() > next_check) {
+      check_on_peers(backoff.waited());
+      next_check = backoff.waited() + kCheckInterval;
+    }
     if (backoff.waited() > options_.deadline) fail_for_deadline(requests);
   }
 }
@@ -189,14 +195,25 @@ bool Links::is_gone(size_t peer) {
     state.farewell_receive.reset();
     state.has_left = true;
   }
-  return state.has_left || cable_->fault(peer) != nullptr;
+  return state.has_left || state.has_ended || cable_->fault(peer) != nullptr;
+}
+
+void Links::check_on_peers(Seconds waited) {
+  for (size_t peer = 0; peer < size(); ++peer) {
+    Peer& state = peers_[peer];
+    if (state.process && state.process->has_ended()) state.has_ended = true;
+    // A rank killed while writing to our shared queue blocks it for all, so a stalled wait for anyone blames that rank.
+    if (waited < kStallTime || !is_gone(peer) || state.has_left) continue;
+    drain();
+    if (is_gone(peer) && !state.has_left) fail_for_peer(peer);
+  }
 }
 
 void Links::drain() {
   for (Backoff backoff; cable_->progress() && backoff.waited() < kDrainTime;) backoff.pause(true);
 }
 
-void Links::fail_for_peer(size_t peer, const char* fault) {
+void Links::fail_for_peer(size_t peer, const char* transfer_error) {
   drain();
   const Peer& state = peers_[peer];
   if (is_gone(peer) && state.has_left) {
@@ -204,7 +221,9 @@ void Links::fail_for_peer(size_t peer, const char* fault) {
     if (state.farewell[0] != '\0') fail_links(state.farewell.data());
     fail_links(fmt::format("rank {} left the group while rank {} still needed it", peer, rank()));
   }
-  fail_links(fmt::format("lost rank {} ({}); see whether it crashed or was killed", peer, fault));
+  const char* fault = transfer_error != nullptr ? transfer_error : cable_->fault(peer);
+  fail_links(fmt::format("lost rank {} ({}); see whether it crashed or was killed", peer,
+                         fault != nullptr ? fault : "its process ended"));
 }
 
 void Links::fail_for_deadline(std::span<const Request> requests) {
@@ -228,9 +247,9 @@ void Links::close() {
     if (std::exchange(slot.active, false)) cable_->abandon(slot.transfer);
   }
 
-  // Shared memory has no connection to break, so without a farewell the peers would wait for as long as this process
-  // lives. Reading on meanwhile also matters: closing a socket with unread data discards what it has yet to send.
-  drain();
+  drain();  // Closing a socket with unread data discards what it has yet to send.
+
+  // Without a farewell, peers on shared memory would wait for as long as this process lives.
   failure_.copy(own_farewell_.data(), own_farewell_.size() - 1);
   const auto text = std::as_bytes(std::span(std::string_view(own_farewell_.data())));
   std::vector<Cable::Transfer> sends;

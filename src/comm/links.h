@@ -12,6 +12,7 @@
 
 #include "comm/cable.h"
 #include "comm/group.h"
+#include "comm/process_watch.h"
 
 namespace yoke {
 
@@ -70,7 +71,8 @@ class Links {
   struct Peer {
     Farewell farewell{};
     std::optional<Cable::Transfer> farewell_receive;
-    bool has_left = false;
+    std::optional<ProcessWatch> process;  // For shared memory, which has no connection to break.
+    bool has_left = false, has_ended = false;
   };
 
   void open_endpoints(const std::vector<std::string>& addresses);
@@ -79,9 +81,10 @@ class Links {
   // Frees the slot and returns true if its transfer has ended well.
   bool try_finish(Request request);
   bool is_gone(size_t peer);
+  void check_on_peers(Seconds waited);
   void drain();
 
-  [[noreturn]] void fail_for_peer(size_t peer, const char* fault);
+  [[noreturn]] void fail_for_peer(size_t peer, const char* transfer_error = nullptr);
   [[noreturn]] void fail_for_deadline(std::span<const Request> requests);
   [[noreturn]] void fail_links(std::string reason);
   void close();

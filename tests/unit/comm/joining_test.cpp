@@ -1,0 +1,49 @@
+#include "unit/comm/ranks.h"
+
+namespace yoke {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(Joining, NamesTheTransport) {
+  EXPECT_EQ(join(2, Transport::automatic)[0]->transport_name(), "shm");
+  EXPECT_EQ(join(2, Transport::shm)[0]->transport_name(), "shm");
+  EXPECT_EQ(join(2, Transport::tcp)[0]->transport_name(), "tcp");
+  EXPECT_EQ(join(1, Transport::tcp)[0]->transport_name(), "none");
+}
+
+TEST(Joining, RefusesBadOptions) {
+  EXPECT_THAT(error_of<UsageError>([] { Group({0, 2, Transport::rdma}); }), HasSubstr("one machine use shm or tcp"));
+  EXPECT_THAT(error_of<UsageError>([] { Group({2, 2}); }), HasSubstr("rank 2 of 2"));
+  EXPECT_THAT(error_of<UsageError>([] { Group({0, 0}); }), HasSubstr("rank 0 of 0"));
+  EXPECT_THAT(error_of<UsageError>([] { Group({0, 1000}); }), HasSubstr("1 to 256"));
+}
+
+TEST(Joining, RefusesBadAddresses) {
+  Group group({0, 2, Transport::shm, kTestDeadline});
+  const std::string own = group.address(), other = Group({1, 2, Transport::shm}).address();
+  const auto refusal = [&](const std::vector<std::string>& addresses) {
+    return error_of<Error>([&] { group.connect(addresses); });
+  };
+  ASSERT_TRUE(other.starts_with("yoke-group/1 "));
+  EXPECT_THAT(refusal({own, "yoke-group/2" + other.substr(12)}), HasSubstr("rank 1 speaks protocol \"yoke-group/2\""));
+  EXPECT_THAT(refusal({own}), HasSubstr("found 1 addresses"));
+  EXPECT_THAT(refusal({other, own}), HasSubstr("expected rank 0"));
+  EXPECT_THAT(refusal({own, Group({1, 2, Transport::tcp}).address()}), HasSubstr("over tcp"));
+  EXPECT_THAT(refusal({own, Group({1, 3, Transport::shm}).address()}), HasSubstr("rank 1 of 3"));
+  for (size_t i = 0; i < other.size(); ++i) {
+    std::string changed = other;
+    changed[i] = changed[i] == '0' ? '1' : '0';
+    EXPECT_THAT(refusal({own, changed}), HasSubstr(i <= 12 ? "protocol" : "damaged"));
+    EXPECT_THAT(refusal({own, other.substr(0, i)}), HasSubstr(i < 12 ? "protocol" : "damaged"));
+  }
+}
+
+TEST(Joining, HappensOnce) {
+  const Groups groups = join(2, Transport::shm);
+  EXPECT_THAT(error_of<Error>([&] { groups[0]->connect({groups[0]->address(), groups[1]->address()}); }),
+              HasSubstr("already connected"));
+}
+
+}  // namespace
+}  // namespace yoke
