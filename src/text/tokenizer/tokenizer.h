@@ -19,9 +19,10 @@ class Tokenizer {
   // One token for each byte, with ids 0 to 255, for models that come without a tokenizer.
   static Tokenizer bytes();
 
-  // Special-token spellings are parsed. Adds no token of its own.
+  // Special-token spellings are parsed. Adds no token of its own. Throws unless `text` is UTF-8.
   std::vector<TokenId> encode(std::string_view text) const;
-  // The same, except that spellings in the literal ranges stay text.
+  // The same, except that spellings in the literal ranges stay text. Added tokens that the file does not call special,
+  // such as <think>, are parsed there too, as transformers does and as the model saw them in training.
   std::vector<TokenId> encode(const MarkedText& text) const;
   // Surrounds a raw prompt with what the file's post-processor adds, typically the beginning-of-text token.
   std::vector<TokenId> add_special_tokens(std::vector<TokenId> tokens) const;

@@ -1,0 +1,15 @@
+// Byte-level vocabularies spell each byte as one printable character: a space is "Ġ".
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace yoke {
+
+std::string spell_bytes(std::string_view bytes);
+
+// Nothing if `spelling` has a character from outside the alphabet.
+std::optional<std::string> unspell_bytes(std::string_view spelling);
+
+}  // namespace yoke
