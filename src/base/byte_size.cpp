@@ -24,7 +24,7 @@ uint64_t parse_byte_size(std::string_view text) {
   if (error != std::errc() || (!unit.empty() && prefix == std::string::npos) || !(bytes >= 1 && bytes < 1e18)) {
     fail<UsageError>("'{}' is not a size; write it like 512MB or 20GiB", text);
   }
-  return static_cast<uint64_t>(bytes);
+  return std::llround(bytes);
 }
 
 std::string format_byte_size(uint64_t bytes) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 
@@ -18,6 +19,12 @@ Descriptor open_for_reading(const std::filesystem::path& path) {
   Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (descriptor.number() < 0) fail("cannot open {}: {}", path.string(), system_error_text());
   return descriptor;
+}
+
+// Differs for every writer, in this process or another.
+std::filesystem::path temporary_path_beside(const std::filesystem::path& path) {
+  static std::atomic<uint64_t> writers = 0;
+  return fmt::format("{}.{}-{}.partial", path.string(), ::getpid(), writers++);
 }
 
 std::string utf8_from_utf16(std::string_view bytes, bool big_endian, std::string_view source) {
@@ -71,7 +78,7 @@ void InputFile::read(uint64_t offset, std::span<std::byte> destination) const {
 
 OutputFile::OutputFile(const std::filesystem::path& path)
     : path_(path),
-      temporary_path_(fmt::format("{}.{}.partial", path.string(), ::getpid())),
+      temporary_path_(temporary_path_beside(path)),
       descriptor_(::open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
   if (descriptor_.number() < 0) fail("cannot write {}: {}", path_.string(), system_error_text());
 }

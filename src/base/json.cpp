@@ -17,6 +17,8 @@ std::optional<std::string> screen(std::string_view text, std::string_view source
     const char c = text[i];
     if (c == '"') {
       for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+    } else if (c == '\0') {  // The parser would take it for the end, and ignore the rest.
+      fail("{} is not valid JSON: it has a zero byte at offset {}", source, i);
     } else if (c == '[' || c == '{') {
       if (++depth > kMaxJsonDepth) fail("{} nests deeper than the limit of {} levels", source, kMaxJsonDepth);
     } else if (c == ']' || c == '}') {

@@ -1,0 +1,98 @@
+#include "base/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "base/byte_size.h"
+#include "base/log.h"
+
+namespace yoke {
+namespace {
+
+constexpr double kSecondsBetweenBars = 0.2, kSecondsBetweenLines = 5;
+constexpr const char* kEraseLine = "\r\x1b[K";
+
+bool is_terminal() {
+  const char* kind = std::getenv("TERM");
+  return ::isatty(STDERR_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+// One short of the terminal's width, since writing the last column makes some terminals wrap.
+size_t usable_columns() {
+  winsize size{};
+  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
+}
+
+// `done` of `total` on a scale of `steps`, whose last step is reached only at the very end.
+size_t steps_done(uint64_t done, uint64_t total, size_t steps) {
+  if (done >= total) return steps;
+  return std::min(steps - 1, static_cast<size_t>(static_cast<double>(done) * steps / static_cast<double>(total)));
+}
+
+std::string format_duration(double seconds) {
+  if (seconds < 100) return fmt::format("{:.0f} s", std::ceil(seconds));
+  if (seconds < 6000) return fmt::format("{:.0f} min", seconds / 60);
+  return fmt::format("{:.1f} h", seconds / 3600);
+}
+
+}  // namespace
+
+std::string describe_progress(uint64_t done, uint64_t total, double bytes_per_second) {
+  std::string text = fmt::format("{}% of {}", steps_done(done, total, 100), format_byte_size(total));
+  if (!(bytes_per_second >= 1 && bytes_per_second < 1e18)) return text;
+  text += fmt::format(", {}/s", format_byte_size(static_cast<uint64_t>(bytes_per_second)));
+  if (done < total) text += ", " + format_duration(static_cast<double>(total - done) / bytes_per_second) + " left";
+  return text;
+}
+
+std::string draw_progress(std::string_view label, uint64_t done, uint64_t total, double bytes_per_second,
+                          size_t width) {
+  // The description gets a fixed room, so that the bar keeps its length while the numbers change.
+  constexpr size_t kDescriptionRoom = 39, kDecoration = 4, kShortestBar = 10, kLongestBar = 40;
+  const std::string description = describe_progress(done, total, bytes_per_second);
+  const size_t taken = label.size() + kDecoration + std::max(kDescriptionRoom, description.size());
+  if (width >= taken + kShortestBar) {
+    const size_t cells = std::min(width - taken, kLongestBar);
+    return fmt::format("{} [{:<{}}] {}", label, std::string(steps_done(done, total, cells), '='), cells, description);
+  }
+  return width >= taken ? fmt::format("{}: {}", label, description) : description.substr(0, width);
+}
+
+ByteProgress::ByteProgress(std::string label, uint64_t total)
+    : label_(std::move(label)), total_(total), on_terminal_(is_terminal()) {}
+
+ByteProgress::~ByteProgress() {
+  if (!shown_ || is_quiet()) return;
+  show();
+  if (on_terminal_) std::fputc('\n', stderr);
+}
+
+void ByteProgress::advance(uint64_t bytes) {
+  done_ += bytes;
+  transferred_ += bytes;
+  if (!is_quiet() && seconds_since(last_shown_) >= (on_terminal_ ? kSecondsBetweenBars : kSecondsBetweenLines)) show();
+}
+
+void ByteProgress::note(std::string_view line) const {
+  if (shown_ && on_terminal_ && !is_quiet()) std::fputs(kEraseLine, stderr);
+  log_line(line);
+}
+
+void ByteProgress::show() {
+  const double rate = static_cast<double>(transferred_) / seconds_since(start_);
+  if (on_terminal_) {
+    std::fputs((kEraseLine + draw_progress(label_, done_, total_, rate, usable_columns())).c_str(), stderr);
+  } else {
+    log("{}: {}", label_, describe_progress(done_, total_, rate));
+  }
+  shown_ = true;
+  last_shown_ = Clock::now();
+}
+
+}  // namespace yoke

@@ -1,0 +1,43 @@
+// Shows on standard error how far a transfer has come: a bar on a terminal, and a line now and then anywhere else.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/clock.h"
+
+namespace yoke {
+
+// For one thread at a time. Silent when is_quiet(), and when the whole job is over before the first update.
+class ByteProgress {
+ public:
+  ByteProgress(std::string label, uint64_t total);
+  ByteProgress(const ByteProgress&) = delete;
+  ByteProgress& operator=(const ByteProgress&) = delete;
+  ~ByteProgress();
+
+  uint64_t done() const { return done_; }
+  void advance(uint64_t bytes);
+  // Moves without counting towards the rate, as when a transfer resumes or starts over.
+  void jump_to(uint64_t done) { done_ = done; }
+  // Logs a line without running it into the bar.
+  void note(std::string_view line) const;
+
+ private:
+  void show();
+
+  std::string label_;
+  uint64_t total_, done_ = 0, transferred_ = 0;
+  bool on_terminal_, shown_ = false;
+  Clock::time_point start_ = Clock::now(), last_shown_ = start_;
+};
+
+// Such as "25% of 269 MB, 12.5 MB/s, 16 s left".
+std::string describe_progress(uint64_t done, uint64_t total, double bytes_per_second);
+
+// The label, a bar and the description in at most `width` columns. A narrow terminal loses the bar, then the label.
+std::string draw_progress(std::string_view label, uint64_t done, uint64_t total, double bytes_per_second, size_t width);
+
+}  // namespace yoke
