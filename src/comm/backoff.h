@@ -29,8 +29,8 @@ class Backoff {
  private:
   static constexpr Seconds kSpinTime{3e-6}, kYieldTime{1e-3};
   // The kernel adds up to 50 us to a sleep, so waking is late by about 100 us or 1% of the wait.
-  static constexpr Seconds kShortestSleep{40e-6}, kLongestSleep{1e-3};
-  static constexpr double kSleepShare = 0.005;
+  static constexpr Seconds kShortestSleep{40e-6}, kLongestSleep{2e-3};
+  static constexpr double kSleepShare = 0.01;
 
   Clock::time_point start_ = Clock::now(), idle_since_ = start_, now_ = start_;
 };

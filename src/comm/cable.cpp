@@ -47,7 +47,9 @@ constexpr auto kLoopbackSettings = std::to_array<Setting>({
     {"TCP_PORT_RANGE", "0"},
     {"TCP_CONN_NB", "y"},
     {"TCP_NODELAY", "y"},
-    // A copied send counts as done while its tail may still sit in UCX, where it stays until the next progress call.
+    {"TCP_RX_SEG_SIZE", "256K"},  // Also the longest fragment: the largest direct sum takes one system call.
+                                  // A copied send counts as done while its tail may still sit in UCX, where it stays
+                                  // until the next progress call.
     {"ZCOPY_THRESH", "0"},
 
 });

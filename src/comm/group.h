@@ -44,6 +44,7 @@ class Group {
   };
 
   // Joining takes two moves: every rank publishes address(), and then calls connect() with all of them in rank order.
+  // connect() returns when every rank has called it.
   explicit Group(const GroupOptions& options);
   ~Group();
   std::string address() const;
@@ -56,6 +57,8 @@ class Group {
   uint64_t bytes_sent() const;
 
   // The memory must stay valid until wait() returns or the group is destroyed. Both ends give the same size.
+  // A send does not wait for its receive, but what exceeds the transport's buffers (about 2 MB) moves only while
+  // both ends are in some wait or collective.
   Request start_send(size_t peer, Lane lane, std::span<const std::byte> bytes);
   Request start_receive(size_t peer, Lane lane, std::span<std::byte> bytes);
   void wait(Request request);

@@ -2,6 +2,10 @@
 
 #include "unit/comm/ranks.h"
 
+// UCX leaks 100 bytes when it cannot attach the memory of a rank that is gone.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:uct_mm_remote_seg"; }
+
 namespace yoke {
 namespace {
 
