@@ -330,6 +330,17 @@ def test_long_runs(ask, style):
     assert_same(texts, ask(file_of(style), [{"text": text} for text in texts]), library_ids(library_of(style), texts))
 
 
+def test_merges_in_any_order(ask):
+    """Converted tokenizers have several rules for one token, and rules that outrank those that make their parts."""
+    rng = random.Random(9)
+    tokens = ["".join(letters) for length in range(1, 6) for letters in itertools.product("ab", repeat=length)]
+    merges = [(token[:cut], token[cut:]) for token in tokens for cut in range(1, len(token))]
+    for _ in range(5):
+        library = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, rng.sample(merges, 150)))
+        library.decoder = decoders.Fuse()
+        assert_same_ids(ask, library, ["".join(rng.choices("aab", k=length)) for length in [*range(100), 20_000]])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("style", ["gpt2", "o200k", "llama2"])
 @pytest.mark.parametrize("unit", [" ", "e", "A", "\u0301\u0316"], ids=ascii)

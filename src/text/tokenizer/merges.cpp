@@ -1,8 +1,6 @@
 #include "text/tokenizer/merges.h"
 
-#include <algorithm>
 #include <bit>
-#include <functional>
 
 #include "base/error.h"
 #include "text/tokenizer/tokenizer_file.h"
@@ -58,19 +56,17 @@ void Merges::merge_run(std::span<TokenId> run, const std::vector<bool>& forbidde
     auto& link = links[position];
     link.rank = link.next < size ? slots_[slot_of(run[position], run[link.next])].rank : kNoRank;
     if (link.rank == kNoRank || (!forbidden.empty() && forbidden[results_[link.rank]])) return;
-    queue.push_back(uint64_t{link.rank} << 32 | position);
-    std::ranges::push_heap(queue, std::greater());
+    queue.push({link.rank, position});
   };
 
+  queue.begin_word(size);
   links.resize(size);
   for (uint32_t position = 0; position < size; ++position) {
     links[position] = {position - 1, position + 1, kNoRank};
     consider(position);
   }
-  while (!queue.empty()) {
-    std::ranges::pop_heap(queue, std::greater());
-    const auto rank = static_cast<uint32_t>(queue.back() >> 32), position = static_cast<uint32_t>(queue.back());
-    queue.pop_back();
+  while (const std::optional<MergeQueue::Entry> entry = queue.pop()) {
+    const auto [rank, position] = *entry;
     auto& link = links[position];
     if (link.rank != rank) continue;  // One of the two tokens has changed since it was queued.
     run[position] = results_[rank];

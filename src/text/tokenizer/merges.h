@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "text/tokenizer/merge_queue.h"
 #include "text/tokenizer/vocabulary.h"
 
 namespace yoke {
@@ -22,7 +23,7 @@ class Merges {
       uint32_t rank;            // Of the rule that joins this token and the next.
     };
     std::vector<Link> links;
-    std::vector<uint64_t> queue;  // rank << 32 | position
+    MergeQueue queue;
   };
 
   Merges(const std::vector<std::pair<std::string, std::string>>& rules, const Vocabulary& vocabulary);
