@@ -3,7 +3,7 @@
 #include "unit/comm/ranks.h"
 
 // UCX leaks 100 bytes when it cannot attach the memory of a rank that is gone.
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" const char* __lsan_default_suppressions() { return "leak:uct_mm_remote_seg"; }
 
 namespace yoke {
