@@ -65,8 +65,8 @@ TEST_P(MessageTest, ACollectiveMovesEarlierRequestsAlong) {
   });
 }
 
-// Sends until the transport's buffers are full. Cancelling then closes the sender, so no tail can follow later.
-TEST_P(MessageTest, ASendThatWasWaitedForNeedsNothingMoreFromItsSender) {
+// Sends until the transport's buffers are full. Cancelling then closes the sender before anything is read.
+TEST_P(MessageTest, SendsThatWereWaitedForSurviveClosingWithFullBuffers) {
   for (const size_t length : {90, 7000, 100'000}) {
     const auto message = random_bytes(length, 1);
     const Groups groups = join(2, GetParam());
