@@ -1,0 +1,34 @@
+// Everything that depends on the operating system beyond POSIX.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace yoke {
+
+struct Processors {
+  // Those that this process may run on: one of each physical core first, then their hyper-thread siblings.
+  std::vector<int> ids;
+  // How many threads are worth running: the physical cores, or a container's lower quota.
+  size_t useful_threads = 1;
+};
+Processors available_processors();
+
+// A wish: failure is ignored.
+void pin_current_thread(int processor);
+
+// Installed memory, or a container's lower limit, in bytes.
+uint64_t memory_limit();
+// The most memory that this process has had resident, in bytes.
+uint64_t peak_resident_bytes();
+
+void prefer_huge_pages(void* memory, size_t bytes);
+
+std::filesystem::path current_executable();
+
+// Has this process killed when the thread that forked it ends. Safe between fork and exec.
+void die_with_parent_thread();
+
+}  // namespace yoke

@@ -1,0 +1,79 @@
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <set>
+#include <string>
+
+#include "base/platform.h"
+#include "base/range.h"
+
+namespace yoke {
+namespace {
+
+// Siblings share the first entry of their list.
+int first_sibling(int processor) {
+  int sibling = 0;
+  std::ifstream list("/sys/devices/system/cpu/cpu" + std::to_string(processor) + "/topology/thread_siblings_list");
+  return list >> sibling ? sibling : processor;
+}
+
+}  // namespace
+
+Processors available_processors() {
+  cpu_set_t allowed;
+  CPU_ZERO(&allowed);
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  Processors processors;
+  std::vector<int> siblings;
+  std::set<int> cores;
+  for (int id = 0; id < CPU_SETSIZE; ++id) {
+    if (CPU_ISSET(id, &allowed)) (cores.insert(first_sibling(id)).second ? processors.ids : siblings).push_back(id);
+  }
+  // Beginning where the scheduler put us keeps two small runs from pinning themselves to the same cores.
+  std::ranges::rotate(processors.ids, std::ranges::find(processors.ids, sched_getcpu()));
+  processors.ids.insert(processors.ids.end(), siblings.begin(), siblings.end());
+
+  processors.useful_threads = cores.size();
+  size_t quota = 0, period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period != 0) {
+    processors.useful_threads = std::min(processors.useful_threads, divide_up(quota, period));
+  }
+  processors.useful_threads = std::max<size_t>(processors.useful_threads, 1);
+  return processors;
+}
+
+void pin_current_thread(int processor) {
+  cpu_set_t only;
+  CPU_ZERO(&only);
+  CPU_SET(processor, &only);
+  sched_setaffinity(0, sizeof only, &only);
+}
+
+uint64_t memory_limit() {
+  const auto installed = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  uint64_t limit = 0;
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, installed) : installed;
+}
+
+uint64_t peak_resident_bytes() {
+  // getrusage would include the peak of the process that forked this one.
+  std::ifstream status("/proc/self/status");
+  uint64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:" && status >> kibibytes) break;
+  }
+  return kibibytes * 1024;
+}
+
+void prefer_huge_pages(void* memory, size_t bytes) { madvise(memory, bytes, MADV_HUGEPAGE); }
+
+std::filesystem::path current_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+void die_with_parent_thread() { prctl(PR_SET_PDEATHSIG, SIGKILL); }
+
+}  // namespace yoke

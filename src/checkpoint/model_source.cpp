@@ -1,0 +1,58 @@
+#include "checkpoint/model_source.h"
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "checkpoint/builtin_shapes.h"
+#include "checkpoint/quantize.h"
+#include "checkpoint/random_weights.h"
+#include "checkpoint/stored_weights.h"
+
+namespace yoke {
+
+std::unique_ptr<WeightSource> ModelSource::open_original_weights() const {
+  return random_weights ? make_random_weights(config()) : open_stored_weights(folder, config());
+}
+
+std::shared_ptr<const WeightSource> ModelSource::with_quantization(std::shared_ptr<const WeightSource> original) const {
+  if (quantization.empty()) return original;
+  return quantize_on_load(std::move(original), parse_quantization(quantization), magnitudes);
+}
+
+std::vector<TokenId> ModelSource::stop_tokens() const {
+  std::vector<Config> configs = {config(), config().section("text_config")};
+  const auto generation = std::filesystem::path(folder) / "generation_config.json";
+  if (!folder.empty() && std::filesystem::exists(generation)) {
+    configs.push_back(Config::parse(read_text_file(generation), generation.string()));
+  }
+  std::vector<TokenId> tokens;
+  for (const Config& each : configs) {
+    for (const double id : each.numbers("eos_token_id")) {
+      if (id >= 0 && id < 0x1p31) tokens.push_back(static_cast<TokenId>(id));
+    }
+  }
+  return tokens;
+}
+
+ModelSource locate_model(std::string_view model, bool random_weights, ModelFiles files) {
+  ModelSource source{.random_weights = random_weights};
+  std::error_code ignored;
+  const auto shape = std::filesystem::exists(model, ignored) ? std::nullopt : builtin_shape_config(model);
+  if (shape || std::filesystem::is_regular_file(model, ignored)) {
+    if (!random_weights) {
+      fail<UsageError>("{} is {}; name a checkpoint folder or a Hugging Face id, or add --random-weights", model,
+                       shape ? "a built-in shape without weights" : "a file");
+    }
+    source.config_name = model;
+    source.config_text = shape ? *shape : read_text_file(model);
+    return source;
+  }
+  const auto folder = fetch_model(model, random_weights ? ModelFiles::description : files);
+  source.folder = std::filesystem::absolute(folder).string();
+  source.config_name = (folder / "config.json").string();
+  source.config_text = read_text_file(source.config_name);
+  return source;
+}
+
+}  // namespace yoke

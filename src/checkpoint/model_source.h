@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "checkpoint/config.h"
+#include "checkpoint/hub/hub.h"
+#include "checkpoint/quantized_weights.h"
+#include "checkpoint/weight_source.h"
+
+namespace yoke {
+
+// Plain data from which the head and every rank open the same model.
+struct ModelSource {
+  std::string folder;  // Empty for a built-in shape or a bare config file.
+  std::string config_name, config_text;
+  bool random_weights = false;
+  std::string quantization;  // As --quantize spells it, or empty.
+  Magnitudes magnitudes;
+
+  void fields(auto& visit) { visit(folder, config_name, config_text, random_weights, quantization, magnitudes); }
+
+  Config config() const { return Config::parse(config_text, config_name); }
+  // The weights as stored or generated.
+  std::unique_ptr<WeightSource> open_original_weights() const;
+  // The weights to run: `original`, quantised if that was asked for.
+  std::shared_ptr<const WeightSource> with_quantization(std::shared_ptr<const WeightSource> original) const;
+  // The end-of-sequence ids of generation_config.json and config.json.
+  std::vector<TokenId> stop_tokens() const;
+};
+
+// Resolves --model, downloading what is needed: a folder or a hub id, and with random weights also a config file or
+// a built-in shape.
+ModelSource locate_model(std::string_view model, bool random_weights, ModelFiles files = ModelFiles::everything);
+
+}  // namespace yoke
