@@ -1,0 +1,12 @@
+#pragma once
+
+#include "models/model.h"
+
+namespace yoke {
+
+std::unique_ptr<Model> make_llama(const Config& config, const WeightSource& weights);
+std::unique_ptr<Model> make_mistral(const Config& config, const WeightSource& weights);
+std::unique_ptr<Model> make_qwen2(const Config& config, const WeightSource& weights);
+std::unique_ptr<Model> make_qwen3(const Config& config, const WeightSource& weights);
+
+}  // namespace yoke

@@ -1,0 +1,64 @@
+#include "models/model.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "models/families/families.h"
+
+namespace yoke {
+namespace {
+
+struct Family {
+  std::string_view model_type;
+  std::unique_ptr<Model> (*make)(const Config&, const WeightSource&);
+};
+
+constexpr std::array kFamilies = {
+    Family{"llama", make_llama},
+    Family{"mistral", make_mistral},
+    Family{"qwen2", make_qwen2},
+    Family{"qwen3", make_qwen3},
+};
+
+}  // namespace
+
+std::unique_ptr<Model> make_model(const Config& config, const WeightSource& weights) {
+  const auto* family = std::ranges::find(kFamilies, config.text("model_type"), &Family::model_type);
+  if (family != kFamilies.end()) return family->make(config, weights);
+  std::vector<std::string_view> known;
+  std::ranges::transform(kFamilies, std::back_inserter(known), &Family::model_type);
+  config.refuse("model_type", fmt::format("the architectures that yoke runs are {}", fmt::join(known, ", ")));
+}
+
+Program build_program(const Model& model, const WeightSource& weights, const Share& share) {
+  ProgramBuilder builder(weights, share);
+  const ModelShape& shape = model.shape();
+  Value stream = share.is_first_stage() ? model.embed(builder) : builder.receive_from_previous_stage(shape.hidden);
+  for (size_t index = share.layers.begin; index < share.layers.end; ++index) {
+    stream = model.layer(builder, index, stream);
+  }
+  if (share.is_last_stage()) {
+    builder.sample(model.logits(builder, builder.pick_rows(stream)), share.boundaries(shape.vocabulary));
+  } else {
+    builder.send_to_next_stage(stream);
+  }
+  return std::move(builder).finish();
+}
+
+Program build_checked_program(const Model& model, const WeightSource& weights) {
+  Program program = build_program(model, weights, Share{.layers = {0, model.shape().layers}});
+  for (const std::string& name : weights.tensors_besides(program.weight_specs())) {
+    if (!model.ignores_tensor(name)) {
+      fail(
+          "the checkpoint has tensor {}, for which config.json has no place; they are from different models, or this "
+          "one has a feature that yoke does not implement",
+          name);
+    }
+  }
+  return program;
+}
+
+}  // namespace yoke

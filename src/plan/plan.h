@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "models/model.h"
+
+namespace yoke {
+
+// The split that the user asked for.
+struct Layout {
+  size_t nodes = 1, stages = 1;
+  std::vector<double> shares;   // One proportion for each node, or none for equal ones.
+  std::optional<Range> layers;  // All by default.
+};
+
+// Who holds what: pipeline stages, each a range of layers whose width is split over a team of ranks.
+struct Plan {
+  struct Stage {
+    Range layers, team;
+  };
+  std::vector<Stage> stages;
+  std::vector<double> proportions;  // For each rank.
+
+  size_t ranks() const { return proportions.size(); }
+  Share share_of(size_t rank) const;
+};
+
+// Teams are as equal in size as can be, and stages hold bytes in proportion to their teams' shares.
+Plan make_plan(const Model& model, const WeightSource& weights, const Layout& layout);
+
+}  // namespace yoke

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/group.h"
+#include "program/program.h"
+#include "program/step.h"
+
+namespace yoke {
+
+struct BackendOptions {
+  StepLimits limits;
+  bool precise = false;  // FP32 activations, cache and exchanges.
+  size_t threads = 1;
+  std::vector<int> cores;  // One for each thread to be pinned to, or none.
+
+  void fields(auto& visit) { visit(limits, precise, threads, cores); }
+};
+
+// A Program compiled for one device, with its weights and caches. Each back end has a function that makes one from
+// (const Program&, const WeightSource&, const BackendOptions&, Group&). The source may go afterwards; the group stays.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // For the user, such as "cpu (AVX2, 8 threads)".
+  virtual std::string description() const = 0;
+
+  // `step` is within the limits. Its tokens are real ids on the first stage, and its histories on the last.
+  // Every rank of the last stage gets the same result; the others get an empty one.
+  virtual void run(const Step& step, StepResult& result) = 0;
+};
+
+}  // namespace yoke

@@ -1,0 +1,151 @@
+#include "program/builder.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace yoke {
+namespace {
+
+void require_width(std::string_view what, size_t found, size_t expected) {
+  if (found != expected) fail("{} has width {}; expected {}", what, found, expected);
+}
+
+void require_whole(std::string_view what, size_t width, size_t unit) {
+  if (unit == 0 || width % unit != 0) fail("{} has width {}; expected a multiple of {}", what, width, unit);
+}
+
+}  // namespace
+
+ProgramBuilder::ProgramBuilder(const WeightSource& weights, Share share) : weights_(weights) {
+  program_.share = std::move(share);
+}
+
+Range ProgramBuilder::split_columns(const WeightSpec& weight, size_t unit) const {
+  return share().split(weight.columns(), std::lcm(unit, weights_.format_of(weight).column_unit()));
+}
+
+WeightSlice ProgramBuilder::slice(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) const {
+  const WeightFormat format = weights_.format_of(spec);
+  const auto is_outside = [&](Range range) { return range.end > spec.rows() || range.begin >= range.end; };
+  if (rows.empty() || std::ranges::any_of(rows, is_outside) || columns.empty() || columns.end > spec.columns() ||
+      columns.begin % format.column_unit() != 0) {
+    fail("a slice of {} is empty, lies outside it or cuts a quantisation group", spec.name);
+  }
+  return {spec, format, std::move(rows), columns, held == Held::repeated};
+}
+
+MatrixId ProgramBuilder::matrix(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) {
+  WeightSlice wanted = slice(spec, std::move(rows), columns, held);
+  std::pair key(spec.name, wanted.rows[0].begin);
+  for (auto [same, end] = matrices_by_name_and_first_row_.equal_range(key); same != end; ++same) {
+    if (program_[same->second].rows == wanted.rows && program_[same->second].columns == columns) return same->second;
+  }
+  const auto id = static_cast<MatrixId>(program_.matrices.size());
+  program_.matrices.push_back(std::move(wanted));
+  matrices_by_name_and_first_row_.emplace(std::move(key), id);
+  return id;
+}
+
+MatrixId ProgramBuilder::matrix_rows(const WeightSpec& spec, Range rows, Held held) {
+  return matrix(spec, {rows}, {0, spec.columns()}, held);
+}
+
+MatrixId ProgramBuilder::matrix_columns(const WeightSpec& spec, Range columns) {
+  return matrix(spec, {{0, spec.rows()}}, columns);
+}
+
+VectorId ProgramBuilder::vector(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) {
+  program_.vectors.push_back({slice(spec, std::move(rows), columns, held)});
+  return static_cast<VectorId>(program_.vectors.size() - 1);
+}
+
+VectorId ProgramBuilder::vector(const WeightSpec& spec) {
+  return vector(spec, {{0, spec.rows()}}, {0, spec.columns()}, Held::repeated);
+}
+
+Value ProgramBuilder::new_value(size_t width, Rows rows) {
+  program_.values.push_back({width, rows});
+  return static_cast<Value>(program_.values.size() - 1);
+}
+
+Value ProgramBuilder::embed(MatrixId table, size_t first_token) {
+  return add(op::Embed{new_value(program_[table].columns.size(), Rows::tokens), table, first_token});
+}
+
+Value ProgramBuilder::zeros(size_t width) { return add(op::Zeros{new_value(width, Rows::tokens)}); }
+
+Value ProgramBuilder::norm(Value in, op::Norm settings) {
+  require_whole("the input of a norm", width(in), settings.group);
+  if (settings.gain) require_width("the gain of a norm", program_[*settings.gain].size(), settings.group);
+  settings.in = in;
+  settings.out = new_value_like(in);
+  return add(settings);
+}
+
+Value ProgramBuilder::linear(Value in, MatrixId weight, std::optional<VectorId> bias) {
+  const WeightSlice& matrix = program_[weight];
+  require_width("the input of " + matrix.spec.name, width(in), matrix.columns.size());
+  if (bias) require_width("the bias of " + matrix.spec.name, program_[*bias].size(), matrix.row_count());
+  return add(op::Linear{new_value(matrix.row_count(), program_[in].rows), in, weight, bias});
+}
+
+Value ProgramBuilder::gate(Value in, Value gate, op::Activation activation) {
+  require_width("a gate", width(gate), width(in));
+  return add(op::Gate{new_value_like(in), in, gate, activation});
+}
+
+Value ProgramBuilder::rope(Value in, const Rotation& rotation, size_t head_dim) {
+  require_whole("the input of a rotation", width(in), head_dim);
+  if (2 * rotation.frequencies.size() > head_dim) fail("a rotation is wider than its heads of {}", head_dim);
+  const auto index = static_cast<size_t>(std::ranges::find(program_.rotations, rotation) - program_.rotations.begin());
+  if (index == program_.rotations.size()) program_.rotations.push_back(rotation);
+  return add(op::Rope{new_value_like(in), in, static_cast<RotationId>(index), head_dim});
+}
+
+Value ProgramBuilder::attention(op::Attention settings) {
+  require_whole("the queries", width(settings.queries), settings.head_dim);
+  const size_t heads = width(settings.queries) / settings.head_dim;
+  const size_t kv_width = divide_up(settings.head_offset + heads, settings.heads_per_kv) * settings.head_dim;
+  require_width("the keys", width(settings.keys), kv_width);
+  require_width("the values", width(settings.values), kv_width);
+  settings.out = new_value_like(settings.queries);
+  return add(settings);
+}
+
+Value ProgramBuilder::mix(Value stream, Value branch, std::optional<VectorId> stream_gain,
+                          std::optional<VectorId> branch_gain) {
+  require_width("a residual branch", width(branch), width(stream));
+  for (const auto gain : {stream_gain, branch_gain}) {
+    if (gain) require_width("a residual gain", program_[*gain].size(), width(stream));
+  }
+  return add(op::Mix{new_value_like(stream), stream, branch, stream_gain, branch_gain});
+}
+
+Value ProgramBuilder::pick_rows(Value in) { return add(op::PickRows{new_value(width(in), Rows::outputs), in}); }
+
+void ProgramBuilder::sample(Value logits, std::vector<size_t> offsets) {
+  require_width("the logits", width(logits), offsets.at(share().member() + 1) - offsets.at(share().member()));
+  program_.operations.emplace_back(op::Sample{logits, std::move(offsets)});
+}
+
+Value ProgramBuilder::all_sum(Value in) {
+  return share().team.size() == 1 ? in : add(op::AllSum{new_value_like(in), in});
+}
+
+void ProgramBuilder::send_to_next_stage(Value in) {
+  const Share& own = share();
+  std::vector<size_t> ranks;
+  for (size_t rank = own.next_team.begin; rank < own.next_team.end; ++rank) {
+    if (Share::sender_for(rank, own.team, own.next_team) == own.rank) ranks.push_back(rank);
+  }
+  program_.operations.emplace_back(op::Send{in, std::move(ranks)});
+}
+
+Value ProgramBuilder::receive_from_previous_stage(size_t width) {
+  const Share& own = share();
+  return add(op::Receive{new_value(width, Rows::tokens), Share::sender_for(own.rank, own.previous_team, own.team)});
+}
+
+}  // namespace yoke

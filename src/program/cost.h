@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "program/program.h"
+#include "program/step.h"
+
+namespace yoke {
+
+// What a Program holds and does, counted from its operations.
+class ProgramCost {
+ public:
+  ProgramCost(const Program& program, bool precise);
+
+  uint64_t weight_bytes() const { return weight_bytes_; }
+  // Of the cache, for one page of the pool in all of the program's layers.
+  uint64_t page_bytes(PagePool pool) const;
+  // The widest sliding window, or 0.
+  size_t window() const;
+
+  // Memory read to decode one token for each of `batch` sequences that then hold `context` tokens.
+  double decode_bytes(size_t context, size_t batch = 1) const;
+  // Multiplications and additions in the products and attention of a prompt, with one output row.
+  double prefill_flops(size_t tokens) const;
+
+ private:
+  struct AttentionLayer {
+    size_t window;
+    uint64_t bytes_per_key, flops_per_key;
+  };
+
+  uint64_t weight_bytes_ = 0;
+  double bytes_per_step_ = 0, flops_per_token_ = 0, flops_per_output_ = 0;
+  std::vector<AttentionLayer> attention_;
+};
+
+size_t widest_window(std::span<const ProgramCost> ranks);
+
+}  // namespace yoke

@@ -1,0 +1,233 @@
+#include "program/sampler.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "base/hash.h"
+
+namespace yoke {
+namespace {
+
+using Candidate = Sampler::Candidate;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+// NaN logits become this candidate, which beats every other.
+constexpr Candidate kFault{kInfinity, kNoToken};
+// No token: it loses to every other, and fails the row if it is all there is.
+constexpr Candidate kNone{-kInfinity, kNoToken};
+// A larger top-k gathers the whole row.
+constexpr size_t kMostProposals = 256;
+
+// Ties go to the lower id, as in an argmax over the whole row.
+bool is_better(Candidate a, Candidate b) { return a.score > b.score || (a.score == b.score && a.token < b.token); }
+
+bool is_greedy(const Sampling& sampling) { return sampling.temperature == 0 || sampling.top_k == 1; }
+
+bool has_filters(const Sampling& sampling) {
+  return !is_greedy(sampling) && (sampling.top_k != 0 || sampling.top_p < 1 || sampling.min_p > 0);
+}
+
+// How many candidates each rank proposes for a sequence. 0 where the whole row is needed.
+size_t proposal_count(const SequenceStep& sequence) {
+  if (sequence.output != Output::sample) return 0;
+  if (!has_filters(sequence.sampling)) return 1;
+  return sequence.sampling.top_k <= kMostProposals ? sequence.sampling.top_k : 0;
+}
+
+// Finds the largest of logit + temperature * noise.
+class Draw {
+ public:
+  explicit Draw(const SequenceStep& sequence)
+      : key_(random_bits(random_bits(sequence.sampling.seed, 0), sequence.position + sequence.tokens.size())),
+        temperature_(sequence.sampling.temperature) {}
+
+  void offer(float logit, TokenId token) {
+    const uint64_t bits = random_bits(key_, token) | 1 << 11;
+    // The noise is at most -log(uniform), which the leading zeros bound. That spares nearly all the logarithms.
+    const float most_noise = static_cast<float>(std::countl_zero(bits) + 2) * std::numbers::ln2_v<float>;
+    if (logit + temperature_ * most_noise < best_.score) return;
+    const double uniform = static_cast<double>(bits >> 11) * 0x1p-53;
+    const auto score = static_cast<float>(logit - temperature_ * std::log(-std::log1p(-uniform)));
+    const Candidate candidate = std::isnan(score) ? kFault : Candidate{score, token};
+    if (is_better(candidate, best_)) best_ = candidate;
+  }
+
+  Candidate best() const { return best_; }
+
+ private:
+  uint64_t key_;
+  float temperature_;
+  Candidate best_ = kNone;
+};
+
+// Writes the best of `logits` in order, filling up with kNone.
+void select_best(std::span<const float> logits, size_t first_token, std::span<Candidate> best) {
+  std::ranges::fill(best, kNone);  // A heap with the worst on top.
+  float worst = -kInfinity;
+  for (size_t i = 0; i < logits.size(); ++i) {
+    if (logits[i] <= worst) [[likely]] {
+      continue;
+    }
+    std::ranges::pop_heap(best, is_better);
+    best.back() = std::isnan(logits[i]) ? kFault : Candidate{logits[i], static_cast<TokenId>(first_token + i)};
+    std::ranges::push_heap(best, is_better);
+    worst = best.front().score;
+  }
+  std::ranges::sort_heap(best, is_better);
+}
+
+// Applies the filters to `candidates`, which include the whole row or its top k, and draws one of what remains.
+TokenId filter_and_draw(const SequenceStep& sequence, std::span<Candidate> candidates) {
+  const Sampling& sampling = sequence.sampling;
+  if (sampling.top_k != 0 && sampling.top_k < candidates.size()) {
+    std::ranges::nth_element(candidates, candidates.begin() + sampling.top_k, is_better);
+    candidates = candidates.first(sampling.top_k);
+  }
+  const Candidate top = *std::ranges::min_element(candidates, is_better);
+  if (std::isinf(top.score)) return top.token;
+
+  const auto weight = [&](Candidate each) { return std::exp((each.score - top.score) / sampling.temperature); };
+  const auto keep_weights_from = [&](double least) {
+    const auto least_score = static_cast<float>(top.score + sampling.temperature * std::log(std::min(least, 1.0)));
+    const auto rest = std::ranges::partition(candidates, [&](Candidate each) { return each.score >= least_score; });
+    candidates = candidates.first(candidates.size() - rest.size());
+  };
+  if (sampling.top_p < 1) {
+    // A sum of whole numbers is the same in any order, so in any split.
+    const auto mass = [&](Candidate each) { return static_cast<uint64_t>(weight(each) * 0x1p32F); };
+    uint64_t total = 0;
+    for (const Candidate each : candidates) total += mass(each);
+    // Tokens this unlikely cannot add up to the excluded part, so they need no sorting.
+    keep_weights_from(0.5 * (1 - sampling.top_p) / static_cast<double>(candidates.size()));
+    std::ranges::sort(candidates, is_better);
+    const double wanted = static_cast<double>(total) * sampling.top_p;
+    size_t count = 1;
+    for (uint64_t sum = mass(top); count < candidates.size() && static_cast<double>(sum) < wanted; ++count) {
+      sum += mass(candidates[count]);
+    }
+    candidates = candidates.first(count);
+  }
+  if (sampling.min_p > 0) keep_weights_from(sampling.min_p);
+
+  Draw draw(sequence);
+  for (const Candidate each : candidates) draw.offer(each.score, each.token);
+  return draw.best().token;
+}
+
+}  // namespace
+
+Sampler::Sampler(Group& group, const Share& share, std::vector<size_t> offsets, const StepLimits& limits)
+    : group_(group),
+      team_(share.team),
+      own_tokens_{offsets[share.member()], offsets[share.member() + 1]},
+      member_(share.member()),
+      vocabulary_(offsets.back()),
+      row_offsets_(std::move(offsets)),
+      proposal_offsets_(team_.size() + 1),
+      row_(vocabulary_),
+      occurrences_(own_tokens_.size()) {
+  for (size_t& offset : row_offsets_) offset *= sizeof(float);
+  proposals_.reserve(team_.size() * limits.sequences * kMostProposals);
+  candidates_.reserve(std::max(vocabulary_, team_.size() * kMostProposals));
+}
+
+void Sampler::run(const Step& step, std::span<float> logits, StepResult& result) {
+  exchange_proposals(step, logits);
+  size_t row = 0, first_proposal = 0;
+  for (const SequenceStep& sequence : step.sequences) {
+    for (size_t i = 0; i < sequence.output_rows(); ++i, ++row) {
+      const auto own = logits.subspan(row * own_tokens_.size(), own_tokens_.size());
+      if (sequence.output == Output::sample) {
+        result.samples.push_back(choose(sequence, own, first_proposal));
+      } else {
+        result.logits.resize(result.logits.size() + vocabulary_);
+        gather_row(own, std::span(result.logits).last(vocabulary_));
+      }
+    }
+    first_proposal += proposal_count(sequence);
+  }
+}
+
+// One exchange serves the whole batch.
+void Sampler::exchange_proposals(const Step& step, std::span<float> logits) {
+  size_t per_member = 0;
+  for (const SequenceStep& sequence : step.sequences) per_member += proposal_count(sequence);
+  proposals_.resize(team_.size() * per_member);
+  size_t row = 0, next = member_ * per_member;
+  for (const SequenceStep& sequence : step.sequences) {
+    if (sequence.output == Output::sample) {
+      const auto own = logits.subspan(row * own_tokens_.size(), own_tokens_.size());
+      apply_bias_and_penalties(sequence, own);
+      if (const size_t count = proposal_count(sequence); count != 0) {
+        propose(sequence, own, std::span(proposals_).subspan(next, count));
+        next += count;
+      }
+    }
+    row += sequence.output_rows();
+  }
+  if (per_member == 0) return;
+  for (size_t i = 0; i <= team_.size(); ++i) proposal_offsets_[i] = i * per_member * sizeof(Candidate);
+  group_.all_gather(team_, std::as_writable_bytes(std::span(proposals_)), proposal_offsets_);
+}
+
+void Sampler::apply_bias_and_penalties(const SequenceStep& sequence, std::span<float> own) {
+  const Sampling& sampling = sequence.sampling;
+  for (const auto& [token, bias] : sampling.logit_bias) {
+    if (own_tokens_.contains(token)) own[token - own_tokens_.begin] += bias;
+  }
+  // An occurrence counts one in the prompt's half and two for each time generated.
+  for (size_t i = 0; i < sequence.history.size(); ++i) {
+    if (!own_tokens_.contains(sequence.history[i])) continue;
+    uint32_t& occurrences = occurrences_[sequence.history[i] - own_tokens_.begin];
+    occurrences = i < sequence.generated_from ? occurrences | 1 : occurrences + 2;
+  }
+  for (const TokenId token : sequence.history) {
+    if (!own_tokens_.contains(token)) continue;
+    const uint32_t occurrences = std::exchange(occurrences_[token - own_tokens_.begin], 0);
+    if (occurrences == 0) continue;
+    float& logit = own[token - own_tokens_.begin];
+    logit = logit > 0 ? logit / sampling.repetition_penalty : logit * sampling.repetition_penalty;
+    if (const uint32_t generated = occurrences / 2; generated != 0) {
+      logit -= sampling.presence_penalty + sampling.frequency_penalty * static_cast<float>(generated);
+    }
+  }
+}
+
+void Sampler::propose(const SequenceStep& sequence, std::span<const float> own, std::span<Candidate> proposals) {
+  if (is_greedy(sequence.sampling) || has_filters(sequence.sampling)) {
+    return select_best(own, own_tokens_.begin, proposals);
+  }
+  Draw draw(sequence);
+  for (size_t i = 0; i < own.size(); ++i) draw.offer(own[i], static_cast<TokenId>(own_tokens_.begin + i));
+  proposals[0] = draw.best();
+}
+
+void Sampler::gather_row(std::span<const float> own, std::span<float> row) {
+  std::ranges::copy(own, row.begin() + static_cast<ptrdiff_t>(own_tokens_.begin));
+  group_.all_gather(team_, std::as_writable_bytes(row), row_offsets_);
+}
+
+TokenId Sampler::choose(const SequenceStep& sequence, std::span<const float> own, size_t first_proposal) {
+  candidates_.clear();
+  if (const size_t count = proposal_count(sequence); count != 0) {
+    for (size_t member = 0; member < team_.size(); ++member) {
+      const Candidate* first = &proposals_[member * (proposals_.size() / team_.size()) + first_proposal];
+      candidates_.insert(candidates_.end(), first, first + count);
+    }
+  } else {
+    gather_row(own, row_);
+    for (size_t i = 0; i < vocabulary_; ++i) {
+      const float logit = row_[i];
+      candidates_.push_back(std::isnan(logit)     ? kFault
+                            : logit == -kInfinity ? kNone
+                                                  : Candidate{logit, static_cast<TokenId>(i)});
+    }
+  }
+  if (has_filters(sequence.sampling)) return filter_and_draw(sequence, candidates_);
+  return std::ranges::min_element(candidates_, is_better)->token;
+}
+
+}  // namespace yoke

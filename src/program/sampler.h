@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "comm/group.h"
+#include "program/share.h"
+#include "program/step.h"
+
+namespace yoke {
+
+// The Sample operation on logits in host memory, split by vocabulary over a team.
+//
+// A draw is the token with the largest logit / temperature plus Gumbel noise, and the noise is a function of the
+// seed, the position and the token. So neither the split nor a replay changes a draw, and ranks need exchange only
+// their best candidates, unless a filter depends on the whole row.
+class Sampler {
+ public:
+  // Member i of the team holds the tokens offsets[i] to offsets[i + 1].
+  Sampler(Group& group, const Share& share, std::vector<size_t> offsets, const StepLimits& limits);
+
+  // `logits` is [output rows][this rank's tokens], and is overwritten.
+  void run(const Step& step, std::span<float> logits, StepResult& result);
+
+  struct Candidate {
+    float score;
+    TokenId token;
+  };
+
+ private:
+  void apply_bias_and_penalties(const SequenceStep& sequence, std::span<float> own);
+  void propose(const SequenceStep& sequence, std::span<const float> own, std::span<Candidate> proposals);
+  void gather_row(std::span<const float> own, std::span<float> row);
+  void exchange_proposals(const Step& step, std::span<float> logits);
+  TokenId choose(const SequenceStep& sequence, std::span<const float> own, size_t first_proposal);
+
+  Group& group_;
+  Range team_, own_tokens_;
+  size_t member_, vocabulary_;
+  std::vector<size_t> row_offsets_, proposal_offsets_;  // In bytes, for each member.
+  std::vector<Candidate> proposals_;                    // [member][the proposals of each sequence]
+  std::vector<Candidate> candidates_;
+  std::vector<float> row_;
+  std::vector<uint32_t> occurrences_;  // For each of this rank's tokens; zero between uses.
+};
+
+}  // namespace yoke

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "base/range.h"
+
+namespace yoke {
+
+// Cuts `units` in the given proportions and returns the n + 1 boundaries. Nobody goes without while there are enough.
+std::vector<size_t> apportion(size_t units, std::span<const double> proportions);
+
+// One rank's part of a model. The default is the whole width on one rank.
+struct Share {
+  size_t rank = 0;
+  Range layers;
+  Range team{0, 1};                    // The ranks that split the width of these layers.
+  std::vector<double> proportions{1};  // One for each member of the team.
+  Range previous_team, next_team;      // The neighbouring stages; empty at the two ends of the pipeline.
+
+  void fields(auto& visit) { visit(rank, layers, team, proportions, previous_team, next_team); }
+
+  size_t member() const { return rank - team.begin; }
+  bool is_first_stage() const { return previous_team.empty(); }
+  bool is_last_stage() const { return next_team.empty(); }
+
+  // The team's boundaries, and this rank's part, when `count` things are split at multiples of `unit`.
+  std::vector<size_t> boundaries(size_t count, size_t unit = 1) const;
+  Range split(size_t count, size_t unit = 1) const;
+
+  // All members of a team hold the same activations, so each rank of `receivers` listens to just one of `senders`.
+  static size_t sender_for(size_t receiver, Range senders, Range receivers) {
+    return senders.begin + (receiver - receivers.begin) % senders.size();
+  }
+};
+
+}  // namespace yoke
