@@ -1,0 +1,103 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "backends/cpu/compilation.h"
+
+namespace yoke {
+namespace cpu {
+
+Compilation::Compilation(const Program& compiled, const WeightSource& source, const BackendOptions& backend_options,
+                         const Kernels& chosen_kernels, Group& own_group)
+    : program(compiled),
+      options(backend_options),
+      kernels(chosen_kernels),
+      group(own_group),
+      pool(options.threads, options.cores),
+      matrices(program.matrices, source, kernels, pool),
+      multiplier(kernels, options.precise),
+      pages(options.limits),
+      batch(options.limits) {
+  for (const VectorSlice& vector : program.vectors) vectors_.push_back(vector.read(source));
+  for (const ValueType& value : program.values) {
+    values_.push_back(&schedule.new_buffer(most_rows(value.rows), value.width * sizeof(float)));
+  }
+  schedule.require_scratch(Multiplier::scratch_bytes());
+}
+
+namespace {
+
+// Neighbouring products of one input share its preparation and one phase.
+void compile_operations(Compilation& c) {
+  std::vector<op::Linear> linears;
+  const auto flush = [&] {
+    if (!linears.empty()) compile(c, linears);
+    linears.clear();
+  };
+  for (const Operation& operation : c.program.operations) {
+    std::visit(
+        [&]<class Op>(const Op& each) {
+          if constexpr (std::is_same_v<Op, op::Linear>) {
+            if (!linears.empty() && linears[0].in != each.in) flush();
+            linears.push_back(each);
+          } else {
+            flush();
+            compile(c, each);
+          }
+        },
+        operation);
+  }
+  flush();
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Program& program, const WeightSource& weights, const BackendOptions& options, const Kernels& kernels,
+             Group& group)
+      : compiled_(program, weights, options, kernels, group), work_([this](size_t thread) { work(thread); }) {
+    compile_operations(compiled_);
+    compiled_.pages.allocate();
+    compiled_.schedule.allocate(options.threads);
+  }
+
+  std::string description() const override {
+    const size_t threads = compiled_.pool.size();
+    return fmt::format("cpu ({}, {} thread{})", compiled_.kernels.name, threads, threads == 1 ? "" : "s");
+  }
+
+  void run(const Step& step, StepResult& result) override {
+    result.samples.clear();
+    result.logits.clear();
+    compiled_.pages.update_tables(step);
+    compiled_.batch.begin(step, result);
+    compiled_.pool.run(work_);
+  }
+
+ private:
+  void work(size_t thread) {
+    compiled_.pages.clear_new_pages(*compiled_.batch.step, thread, compiled_.pool.size());
+    compiled_.pool.barrier();
+    compiled_.schedule.run(compiled_.batch, compiled_.pool, thread);
+  }
+
+  Compilation compiled_;
+  ThreadPool::Work work_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::string_view default_cpu_instruction_set() {
+  const char* named = std::getenv("YOKE_ISA");
+  return cpu::kernels_for(named != nullptr ? named : "").name;
+}
+
+std::unique_ptr<Backend> make_cpu_backend(const Program& program, const WeightSource& weights,
+                                          const BackendOptions& options, Group& group,
+                                          std::string_view instruction_set) {
+  return std::make_unique<cpu::CpuBackend>(program, weights, options, cpu::kernels_for(instruction_set), group);
+}
+
+}  // namespace yoke

@@ -1,0 +1,76 @@
+// Gathers each instruction set's kernels into a table, and chooses among the tables.
+#include "backends/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <fmt/ranges.h>
+
+#include "backends/cpu/kernels/simd-inl.h"
+#include "base/error.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace yoke::cpu::HWY_NAMESPACE {
+namespace {
+
+const FormatKernels* for_format(const WeightFormat& format) {
+  if (format.is_plain()) return plain_format_kernels(format);
+  return format.code == Element::e2m1 ? e2m1_format_kernels(format) : nullptr;
+}
+
+void fill_table(Kernels* kernels) {
+  kernels->lanes = kLanes;
+  kernels->for_format = for_format;
+  add_activation_kernels(*kernels);
+  add_row_kernels(*kernels);
+}
+
+}  // namespace
+}  // namespace yoke::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace yoke::cpu {
+namespace {
+
+HWY_EXPORT(fill_table);
+
+std::string_view target_name(int64_t target) {
+  if (target == HWY_AVX3) return "AVX-512";
+  if (target == HWY_AVX3_DL) return "AVX-512-VNNI";
+  if (target == HWY_AVX3_ZEN4) return "AVX-512-BF16";
+  return hwy::TargetName(target);
+}
+
+const std::vector<Kernels>& tables() {
+  static const std::vector<Kernels> kTables = [] {
+    std::vector<Kernels> all;
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::ChosenTarget chosen;
+      chosen.Update(target);
+      HWY_DISPATCH_TABLE(fill_table)[chosen.GetIndex()](&all.emplace_back(Kernels{.name = target_name(target)}));
+    }
+    return all;
+  }();
+  return kTables;
+}
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Kernels& kernels : tables()) names.emplace_back(kernels.name);
+  return names;
+}
+
+const Kernels& kernels_for(std::string_view instruction_set) {
+  for (const Kernels& kernels : tables()) {
+    if (instruction_set.empty() || kernels.name == instruction_set) return kernels;
+  }
+  fail<UsageError>("this processor cannot run the instruction set '{}'; choose from {}", instruction_set,
+                   fmt::join(instruction_sets(), ", "));
+}
+
+}  // namespace yoke::cpu
+#endif

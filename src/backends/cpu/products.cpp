@@ -1,0 +1,175 @@
+#include "backends/cpu/products.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace yoke::cpu {
+namespace {
+
+// A block of weights stays in the L2 cache while every token passes, and a tile's activations in the L1.
+constexpr size_t kWeightBlockBytes = 256 << 10, kActivationRowBytes = 4 << 10;
+static ptrdiff_t kStreamPrefetchBytes = getenv("PF") ? atoi(getenv("PF")) : 1024,
+                 kBlockPrefetchBytes = getenv("PF2") ? atoi(getenv("PF2")) : 512;
+
+struct alignas(kCacheLine) TileSums {
+  float values[kMaxTileTokens * kTilePanels * kMaxLanes];
+};
+
+}  // namespace
+
+const Product& choose_product(const FormatKernels& format, size_t tokens, bool precise) {
+  const bool rounds = !precise && format.rounded.tokens != 0 && tokens >= format.rounded_from_tokens;
+  return rounds ? format.rounded : format.exact;
+}
+
+PreparedRows::PreparedRows(Schedule& schedule, size_t most_rows, std::span<const PackedMatrix* const> matrices,
+                           const Kernels& kernels, bool precise)
+    : kernels_(&kernels), precise_(precise), columns_(matrices[0]->columns) {
+  for (const PackedMatrix* matrix : matrices) {
+    padded_columns_ = std::max(padded_columns_, matrix->padded_columns());
+    if (std::ranges::count(formats_, matrix->format) == 0) formats_.push_back(matrix->format);
+  }
+  for (const Form form : {Form::f32, Form::bf16, Form::int8}) {
+    const bool is_needed = std::ranges::any_of(formats_, [&](const FormatKernels* format) {
+      return choose_product(*format, 1, precise).form == form ||
+             choose_product(*format, most_rows, precise).form == form;
+    });
+    // An odd number of cache lines keeps the rows of a tile in different cache sets.
+    const size_t lines = divide_up(prepared_bytes(form, padded_columns_), kCacheLine) | 1;
+    buffers_.push_back(&schedule.new_buffer(is_needed ? most_rows : 0, lines * kCacheLine));
+  }
+}
+
+void PreparedRows::set(size_t index, const float* values, size_t tokens) const {
+  std::array<bool, kForms> done{};
+  for (const FormatKernels* format : formats_) {
+    const auto form = static_cast<size_t>(choose_product(*format, tokens, precise_).form);
+    if (!std::exchange(done[form], true)) {
+      kernels_->prepare[form](values, columns_, padded_columns_, buffers_[form]->row_data(index));
+    }
+  }
+}
+
+// How one job is cut into pieces of work.
+struct Multiplier::Blocking {
+  const Product* product;
+  const FormatKernels* expanded;  // The format to which blocks of weights are expanded, or null.
+  size_t steps, tiles, tokens;    // In a block.
+  size_t tile_blocks, token_blocks;
+};
+
+size_t Multiplier::scratch_bytes() { return kWeightBlockBytes; }
+
+Multiplier::Blocking Multiplier::blocking_for(const ProductJob& job, size_t threads) const {
+  const PackedMatrix& matrix = *job.matrix;
+  const FormatKernels& format = *matrix.format;
+  Blocking blocking{&choose_product(format, job.tokens, precise_), nullptr};
+  size_t step_bytes = format.step_bytes;
+  if (blocking.product->tokens == 0) {
+    blocking.expanded = kernels_.for_format(kF32);
+    blocking.product = &blocking.expanded->exact;
+    step_bytes = format.step_columns / blocking.expanded->step_columns * blocking.expanded->step_bytes;
+  }
+  const size_t most_steps = std::min(kActivationRowBytes / prepared_bytes(blocking.product->form, format.step_columns),
+                                     kWeightBlockBytes / (kTilePanels * step_bytes));
+  blocking.steps = divide_up(matrix.steps, divide_up(matrix.steps, most_steps));
+
+  // Several pieces for each thread let the faster ones take more. Tokens are cut only when the tiles are too few.
+  const size_t pieces = threads == 1 ? 1 : 8 * threads;
+  blocking.tiles =
+      std::min(kWeightBlockBytes / (kTilePanels * blocking.steps * step_bytes), divide_up(matrix.tiles, pieces));
+  blocking.tile_blocks = divide_up(matrix.tiles, blocking.tiles);
+  constexpr size_t kFewestTokens = 48;
+  const size_t tokens = std::max(kFewestTokens, divide_up(job.tokens, divide_up(pieces, blocking.tile_blocks)));
+  blocking.tokens = round_up(tokens, blocking.product->tokens);
+  blocking.token_blocks = divide_up(job.tokens, blocking.tokens);
+  return blocking;
+}
+
+void Multiplier::run(std::span<const ProductJob> jobs, const Worker& worker) const {
+  const bool one_pass = std::ranges::all_of(jobs, [&](const ProductJob& job) {
+    return job.tokens <= choose_product(*job.matrix->format, job.tokens, precise_).tokens;
+  });
+  one_pass ? run_streaming(jobs, worker) : run_blocked(jobs, worker);
+}
+
+// Every weight is read once, so memory is the limit: each thread takes an equal, unbroken share of the bytes.
+void Multiplier::run_streaming(std::span<const ProductJob> jobs, const Worker& worker) const {
+  size_t total = 0, before = 0;
+  for (const ProductJob& job : jobs) total += job.matrix->run_bytes();
+  const Range share = even_piece(total, worker.index, worker.pool.size());
+  TileSums sums;
+  for (const ProductJob& job : jobs) {
+    const PackedMatrix& matrix = *job.matrix;
+    const auto tile_at = [&](size_t offset) {
+      return std::min(divide_up(offset - std::min(offset, before), matrix.panel_bytes()), matrix.tiles);
+    };
+    const Product& product = choose_product(*matrix.format, job.tokens, precise_);
+    const Buffer& input = job.input->in_form(product.form);
+    for (size_t tile = tile_at(share.begin), end = tile_at(share.end); tile < end; ++tile) {
+      product.tiles[job.tokens - 1]({matrix.panels + tile * matrix.panel_bytes(), matrix.run_bytes(), matrix.steps,
+                                     input.row_data(job.first_input), input.row_bytes, sums.values,
+                                     kTilePanels * kernels_.lanes, false, kStreamPrefetchBytes});
+      kernels_.store_tile({sums.values, job.tokens, tile * kernels_.lanes, matrix.tiles * kernels_.lanes, matrix.rows,
+                           matrix.row_scales, job.bias, job.out, false});
+    }
+    before += matrix.run_bytes();
+  }
+}
+
+void Multiplier::run_blocked(std::span<const ProductJob> jobs, const Worker& worker) const {
+  size_t piece = worker.pool.claim(), before = 0;
+  for (const ProductJob& job : jobs) {
+    const Blocking blocking = blocking_for(job, worker.pool.size());
+    const size_t end = before + blocking.tile_blocks * blocking.token_blocks;
+    for (; piece < end; piece = worker.pool.claim()) {
+      // Pieces taken at the same time lie far apart, so that two threads do not write the same cache lines.
+      const size_t index = (piece - before) / blocking.token_blocks, half = divide_up(blocking.tile_blocks, 2);
+      const size_t tile = (index / 2 + index % 2 * half) * blocking.tiles;
+      const size_t token = (piece - before) % blocking.token_blocks * blocking.tokens;
+      run_block(job, blocking, {tile, std::min(tile + blocking.tiles, job.matrix->tiles)},
+                {token, std::min(token + blocking.tokens, job.tokens)}, worker.scratch);
+    }
+    before = end;
+  }
+}
+
+void Multiplier::run_block(const ProductJob& job, const Blocking& blocking, Range tiles, Range tokens,
+                           std::byte* scratch) const {
+  const PackedMatrix& matrix = *job.matrix;
+  const FormatKernels& format = *matrix.format;
+  const Product& product = *blocking.product;
+  const Buffer& input = job.input->in_form(product.form);
+  TileSums sums;
+  for (size_t step = 0; step < matrix.steps; step += blocking.steps) {
+    const size_t steps = std::min(blocking.steps, matrix.steps - step);
+    const std::byte* weights = matrix.panels + tiles.begin * matrix.panel_bytes() + step * format.step_bytes;
+    Tile tile{weights, matrix.run_bytes(), steps, nullptr, input.row_bytes, sums.values, kTilePanels * kernels_.lanes,
+              false,   kBlockPrefetchBytes};
+    size_t tile_stride = matrix.panel_bytes();
+    if (blocking.expanded != nullptr) {
+      tile.steps = steps * format.step_columns / blocking.expanded->step_columns;
+      tile.panel_stride = tile.steps * blocking.expanded->step_bytes;
+      for (size_t i = 0; i < tiles.size() * kTilePanels; ++i) {
+        format.expand(weights + i / kTilePanels * tile_stride + i % kTilePanels * matrix.run_bytes(), steps,
+                      reinterpret_cast<float*>(scratch + i * tile.panel_stride));
+      }
+      weights = scratch;
+      tile_stride = kTilePanels * tile.panel_stride;
+    }
+    for (size_t token = tokens.begin, count = 0; token < tokens.end; token += count) {
+      const size_t left = tokens.end - token;
+      count = divide_up(left, divide_up(left, product.tokens));  // Even tiles: 4 and 4 run faster than 6 and 2.
+      tile.activations =
+          input.row_data(job.first_input + token) + prepared_bytes(product.form, step * format.step_columns);
+      for (size_t i = 0; i < tiles.size(); ++i) {
+        tile.weights = weights + i * tile_stride;
+        product.tiles[count - 1](tile);
+        kernels_.store_tile({sums.values, count, (tiles.begin + i) * kernels_.lanes, matrix.tiles * kernels_.lanes,
+                             matrix.rows, matrix.row_scales, job.bias, job.out + token * matrix.rows, step != 0});
+      }
+    }
+  }
+}
+
+}  // namespace yoke::cpu

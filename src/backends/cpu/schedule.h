@@ -1,0 +1,68 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "backends/cpu/batch.h"
+#include "backends/cpu/mapping.h"
+#include "backends/cpu/thread_pool.h"
+
+namespace yoke::cpu {
+
+// One thread's view of the pool.
+struct Worker {
+  ThreadPool& pool;
+  size_t index;
+  std::byte* scratch;  // Its own, aligned to a cache line, and good for one task.
+};
+
+// Memory for a value or a temporary. Its address is known only once the schedule is complete.
+struct Buffer {
+  size_t bytes, row_bytes;
+  size_t first_phase = SIZE_MAX, last_phase = 0;
+  std::byte* data = nullptr;
+
+  std::byte* row_data(size_t index) const { return data + index * row_bytes; }
+  float* row(size_t index) const { return reinterpret_cast<float*>(row_data(index)); }
+};
+
+// A compiled Program: phases with a barrier after each, and buffers that share memory when their phases do not overlap.
+//
+// Neighbouring row tasks fuse into one phase, in which each thread takes some rows through all of them while they are
+// in its cache.
+class Schedule {
+ public:
+  using RowTask = std::function<void(size_t row, const Worker&)>;
+  using Task = std::function<void(const Worker&)>;
+
+  Buffer& new_buffer(size_t rows, size_t row_bytes);
+  void require_scratch(size_t bytes);
+
+  // A task is skipped in a Step without rows of its kind. `buffers` are all those that it reads or writes.
+  void add_row_task(Rows rows, const std::vector<Buffer*>& buffers, RowTask task);
+  // Runs on every thread, and may use the pool's barriers and claims.
+  void add_pool_task(Rows rows, const std::vector<Buffer*>& buffers, Task task);
+  // Runs on thread 0 alone, which owns the Group.
+  void add_lone_task(Rows rows, const std::vector<Buffer*>& buffers, std::function<void()> task);
+
+  void allocate(size_t threads);
+  // To be called on every thread of the pool.
+  void run(const Batch& batch, ThreadPool& pool, size_t thread) const;
+
+ private:
+  struct Phase {
+    Rows rows;
+    std::vector<RowTask> row_tasks;
+    Task task;
+  };
+
+  void use_in_last_phase(const std::vector<Buffer*>& buffers);
+
+  std::vector<Phase> phases_;
+  std::deque<Buffer> buffers_;
+  size_t scratch_bytes_ = 0;
+  Mapping buffer_memory_, scratch_memory_;
+};
+
+}  // namespace yoke::cpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "backends/cpu/mapping.h"
+
+namespace yoke::cpu {
+
+// Threads that run one function together, meeting at barriers. Waiting threads spin, then yield, then sleep.
+// The thread that makes the pool is its thread 0, and the only one that may call run().
+class ThreadPool {
+ public:
+  using Work = std::function<void(size_t thread)>;
+
+  // `cores` is empty, or has a core for each thread to be pinned to.
+  ThreadPool(size_t threads, const std::vector<int>& cores);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() { stop(); }
+
+  size_t size() const { return size_; }
+
+  // Returns when every thread has. If one throws, the others are thrown out of their barriers and run() rethrows.
+  void run(const Work& work);
+
+  // For use inside run().
+  void barrier();
+  // 0, 1, 2... over all threads, starting again after each barrier.
+  size_t claim() { return next_claim_.fetch_add(1, std::memory_order_relaxed); }
+
+ private:
+  void serve(size_t thread);
+  void perform(size_t thread);
+  void stop();
+
+  size_t size_;
+  const Work* work_ = nullptr;  // Null tells the threads to end.
+  std::exception_ptr failure_;
+  std::atomic<bool> failed_ = false;
+  alignas(kCacheLine) std::atomic<uint32_t> runs_started_ = 0;
+  std::atomic<uint32_t> runs_finished_ = 0, threads_finished_ = 0;
+  alignas(kCacheLine) std::atomic<uint32_t> barriers_passed_ = 0;
+  std::atomic<uint32_t> arrivals_ = 0;
+  alignas(kCacheLine) std::atomic<size_t> next_claim_ = 0;
+  alignas(kCacheLine) std::vector<std::thread> threads_;
+};
+
+}  // namespace yoke::cpu
