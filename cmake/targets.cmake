@@ -15,9 +15,10 @@ function(yoke_configure_target target)
   endif()
 endfunction()
 
-# A static library of the sources in one folder. The remaining arguments are the libraries that it uses.
-function(yoke_library target folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+# A static library of the sources in a folder, or a list of them. The remaining arguments are the libraries it uses.
+function(yoke_library target folders)
+  list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   add_library(${target} STATIC ${sources} ${PROJECT_BINARY_DIR}/empty.cpp)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${target} PUBLIC ${ARGN})

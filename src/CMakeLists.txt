@@ -3,10 +3,25 @@ yoke_library(yoke_base base fmt::fmt nlohmann_json::nlohmann_json Threads::Threa
 target_compile_definitions(yoke_base PRIVATE YOKE_VERSION="${PROJECT_VERSION}")
 
 yoke_library(yoke_hub checkpoint/hub yoke_base httplib OpenSSL::SSL OpenSSL::Crypto)
-yoke_library(yoke_checkpoint checkpoint yoke_base)
+yoke_library(yoke_checkpoint checkpoint yoke_hub)
+# Generating and quantising weights are plain loops that should vectorise.
+target_compile_options(yoke_checkpoint PRIVATE -O3)
 
 yoke_library(yoke_tokenizer text/tokenizer yoke_base pcre2 utf8proc)
 yoke_library(yoke_jinja text/jinja yoke_base utf8proc)
 yoke_library(yoke_chat text/chat yoke_jinja)
 
 yoke_library(yoke_comm comm yoke_base ucx)
+target_compile_options(yoke_comm PRIVATE $<$<CONFIG:Release>:-O3>)  # The sums rely on the vectoriser.
+
+yoke_library(yoke_program program yoke_checkpoint yoke_comm)
+yoke_library(yoke_models "models;models/blocks;models/families" yoke_program)
+add_subdirectory(backends/cpu)
+yoke_library(yoke_plan plan yoke_models)
+yoke_library(yoke_cluster cluster yoke_plan yoke_cpu)
+yoke_library(yoke_engine engine yoke_cluster yoke_tokenizer yoke_chat)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(yoke ${cli_sources} ${PROJECT_BINARY_DIR}/empty.cpp)
+target_link_libraries(yoke PRIVATE yoke_engine CLI11::CLI11)
+yoke_configure_target(yoke)

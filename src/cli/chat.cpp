@@ -1,0 +1,95 @@
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <iostream>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/generation_flags.h"
+#include "cli/io.h"
+#include "cli/model_flags.h"
+#include "engine/reply.h"
+
+namespace yoke::cli {
+namespace {
+
+constexpr const char* kHelp = "/reset forgets the conversation, /quit or Ctrl-D leaves, and Ctrl-C stops a reply.";
+
+std::atomic<Engine*> replying_engine = nullptr;
+
+// While it lives, Ctrl-C ends the reply and not the program.
+class InterruptibleReply {
+ public:
+  explicit InterruptibleReply(Engine& engine) {
+    replying_engine = &engine;
+    previous_ = std::signal(SIGINT, [](int) { replying_engine.load()->cancel(); });
+  }
+  InterruptibleReply(const InterruptibleReply&) = delete;
+  InterruptibleReply& operator=(const InterruptibleReply&) = delete;
+  ~InterruptibleReply() { std::signal(SIGINT, previous_); }
+
+ private:
+  void (*previous_)(int);
+};
+
+std::optional<std::string> read_line(bool interactive) {
+  if (interactive) std::cerr << ">> " << std::flush;
+  std::string line;
+  if (!std::getline(std::cin, line)) return std::nullopt;
+  if (line.ends_with('\r')) line.pop_back();
+  return line;
+}
+
+}  // namespace
+
+void run_chat(const Arguments& arguments) {
+  Flags flags("chat", "Holds a conversation in the terminal, a line for each message.");
+  ModelFlags model(flags);
+  ClusterFlags cluster(flags);
+  GenerationFlags generation(flags);
+  flags.examples("  yoke chat --nodes 2 --temp 0.7 --system-prompt 'Answer briefly.'");
+  if (!flags.parse(arguments)) return;
+
+  const ModelSource source = model.locate();
+  Deployment deployment = cluster.plan(source);
+  const ModelText text = generation.load_text(source);
+  if (!text.has_chat_template())
+    fail("this model has no chat template; give one with --chat-template, or use generate");
+  generation.make_request({0}, text).check(deployment.shape.vocabulary);
+  const auto engine = start_engine(std::move(deployment));
+  const bool interactive = isatty(STDIN_FILENO) != 0;
+  if (interactive) log("{}", kHelp);
+
+  Json conversation = generation.new_conversation();
+  while (const std::optional<std::string> line = read_line(interactive)) {
+    if (line == "/quit" || line == "/exit") return;
+    if (line == "/reset") conversation = generation.new_conversation();
+    if (line == "/help") log("{}", kHelp);
+    if (line->empty() || line == "/reset" || line == "/help") continue;
+
+    Json extended = conversation;
+    Request request;
+    try {
+      extended["messages"].push_back({{"role", "user"}, {"content", decode_text(*line, "the message")}});
+      request = generation.make_request(text.tokenizer().encode(text.render_chat(extended)), text);
+      engine->deployment().require_context(request.prompt.size(), "the conversation");
+    } catch (const Error& error) {
+      if (!interactive) throw;
+      log("error: {}. The message was not added; /reset starts afresh.", error.what());
+      continue;
+    }
+    const InterruptibleReply interruptible(*engine);
+    const Reply reply = generate_reply(*engine, request, Detokenizer(text.tokenizer()), [](std::string_view piece) {
+      print(piece);
+      return true;
+    });
+    print("\n");
+    extended["messages"].push_back({{"role", "assistant"}, {"content", reply.text}});
+    conversation = std::move(extended);
+  }
+}
+
+}  // namespace yoke::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace yoke::cli {
+
+// What follows the command's name. A command reports failure by throwing.
+using Arguments = std::vector<std::string>;
+
+void run_generate(const Arguments& arguments);
+void run_chat(const Arguments& arguments);
+void run_score(const Arguments& arguments);
+void run_tokenize(const Arguments& arguments);
+void run_benchmark(const Arguments& arguments);
+
+}  // namespace yoke::cli

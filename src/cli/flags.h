@@ -1,0 +1,50 @@
+// The flags of one command. This wraps CLI11, whose header is too slow to include in every command.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
+namespace yoke::cli {
+
+class Flags {
+ public:
+  using Setter = std::function<void(const std::string& value)>;
+
+  Flags(const std::string& command, const std::string& description);
+  ~Flags();
+
+  // The heading in the help of the flags added next.
+  void section(std::string heading) { section_ = std::move(heading); }
+  void examples(const std::string& text);
+
+  // `names` is like "-p,--prompt". A setter throws UsageError, and is called for each time that the flag is given.
+  void add(const std::string& names, const std::string& placeholder, const std::string& help, Setter set);
+  // The same, for a flag followed by one value or more.
+  void add_list(const std::string& names, const std::string& placeholder, const std::string& help, Setter add_item);
+  void add_switch(const std::string& names, bool& target, const std::string& help);
+  void add_text(const std::string& names, const std::string& placeholder, std::string& target, const std::string& help);
+  void add_count(const std::string& names, size_t& target, size_t least, size_t most, const std::string& help);
+  void add_number(const std::string& names, float& target, const std::string& help);
+
+  // False if the help was asked for, and printed. Throws UsageError.
+  bool parse(std::vector<std::string> arguments);
+
+ private:
+  std::unique_ptr<CLI::App> app_;
+  std::string section_ = "Options";
+};
+
+// These throw UsageError.
+uint64_t parse_count(std::string_view text, uint64_t least, uint64_t most);
+double parse_number(std::string_view text);
+std::vector<std::string> split(std::string_view text, char separator);
+
+}  // namespace yoke::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/json_fwd.h"
+
+namespace yoke::cli {
+
+// Writes to standard output at once. Throws if that fails, as on a full disk.
+void print(std::string_view text);
+void print_json(const Json& object);
+
+// The text of a file, or of standard input for "-".
+std::string read_text_input(const std::string& path);
+
+}  // namespace yoke::cli

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cluster/messages.h"
+#include "plan/limits.h"
+#include "plan/plan.h"
+
+namespace yoke {
+
+// Where and how to run a model.
+struct ClusterOptions {
+  Layout layout;
+  std::vector<std::string> devices = {"auto"};  // One for all nodes, or one for each.
+  size_t threads = 0;                           // For each node; 0 shares out the cores.
+  uint64_t memory = 0;                          // For each node, in bytes; 0 shares the machine's.
+  bool precise = false;
+  Transport transport = Transport::automatic;
+  std::filesystem::path rank_program;  // The yoke program. Without it, a lone rank runs as a thread.
+};
+
+// Everything decided before a rank starts.
+struct Deployment {
+  ModelShape shape;
+  Plan plan;
+  StepLimits limits;
+  std::vector<ProgramCost> costs;  // For each rank.
+  std::vector<Load> loads;         // For each rank.
+  std::filesystem::path rank_program;
+
+  // Throws unless a sequence of so many tokens fits the context.
+  void require_context(size_t tokens, std::string_view what) const;
+};
+
+// Checks the checkpoint against its config, plans the split and sees that it fits in memory.
+Deployment plan_deployment(ModelSource source, const ClusterOptions& options, const Workload& workload);
+
+}  // namespace yoke

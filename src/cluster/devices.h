@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "program/backend.h"
+
+namespace yoke {
+
+// The device that a --device entry means in this build: "auto" becomes the best one. Throws UsageError.
+std::string resolve_device(std::string_view name);
+
+// What this build can run on here, such as "cpu (AVX2)".
+std::string describe_devices();
+
+std::unique_ptr<Backend> make_backend(std::string_view device, const Program& program, const WeightSource& weights,
+                                      const BackendOptions& options, Group& group);
+
+}  // namespace yoke

@@ -1,0 +1,61 @@
+#include "cluster/sample_feedback.h"
+
+#include <algorithm>
+
+#include "program/share.h"
+
+namespace yoke {
+
+SampleFeedback::SampleFeedback(Group& group, Range first_team, Range last_team, size_t sequences)
+    : group_(group), first_team_(first_team), last_team_(last_team), previous_(sequences), expected_count_(sequences) {}
+
+void SampleFeedback::resolve(Step& step) {
+  for (SequenceStep& sequence : step.sequences) {
+    const auto fill_in = [&](std::vector<TokenId>& tokens) {
+      for (TokenId& token : tokens) token = token == kPreviousSample ? previous_sample(sequence.sequence) : token;
+    };
+    if (first_team_.contains(group_.rank())) fill_in(sequence.tokens);
+    if (last_team_.contains(group_.rank())) fill_in(sequence.history);
+  }
+}
+
+TokenId SampleFeedback::previous_sample(SequenceId sequence) {
+  while (expected_count_[sequence] != 0) receive_oldest();
+  return std::max(previous_[sequence], 0);  // After kNoToken the head drops the sequence, so any token will do.
+}
+
+void SampleFeedback::receive_oldest() {
+  const std::vector<SequenceId>& sequences = expected_.front();
+  std::vector<TokenId> samples(sequences.size());
+  const size_t sender = Share::sender_for(group_.rank(), last_team_, first_team_);
+  group_.wait(group_.start_receive(sender, Lane::samples, std::as_writable_bytes(std::span(samples))));
+  for (size_t i = 0; i < samples.size(); ++i) {
+    previous_[sequences[i]] = samples[i];
+    --expected_count_[sequences[i]];
+  }
+  expected_.pop_front();
+}
+
+void SampleFeedback::record(const Step& step, const StepResult& result) {
+  std::vector<SequenceId> sampled;
+  for (const SequenceStep& sequence : step.sequences) {
+    if (sequence.output == Output::sample) sampled.push_back(sequence.sequence);
+  }
+  if (sampled.empty()) return;
+
+  if (last_team_.contains(group_.rank())) {
+    for (size_t i = 0; i < sampled.size(); ++i) previous_[sampled[i]] = result.samples[i];
+    for (size_t rank = first_team_.begin; rank < first_team_.end && first_team_ != last_team_; ++rank) {
+      if (Share::sender_for(rank, last_team_, first_team_) != group_.rank()) continue;
+      group_.wait(group_.start_send(rank, Lane::samples, std::as_bytes(std::span(result.samples))));
+    }
+  } else if (first_team_.contains(group_.rank())) {
+    for (const SequenceId sequence : sampled) ++expected_count_[sequence];
+    expected_.push_back(std::move(sampled));
+    // Samples that no Step asks for must not fill the transport's buffers and block the sender.
+    constexpr size_t kMostUnread = 16;
+    if (expected_.size() > kMostUnread) receive_oldest();
+  }
+}
+
+}  // namespace yoke
