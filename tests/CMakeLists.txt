@@ -20,11 +20,21 @@ function(yoke_driver name)
   yoke_configure_target(${name})
 endfunction()
 
+# The plain back end that the others are compared with, and weights and models for tests.
+yoke_library(yoke_oracle oracle yoke_models)
+target_include_directories(yoke_oracle PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+# Groups of ranks inside one test program.
+add_library(yoke_test_ranks STATIC unit/comm/ranks.cpp)
+target_include_directories(yoke_test_ranks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(yoke_test_ranks PUBLIC yoke_comm GTest::gmock)
+yoke_configure_target(yoke_test_ranks)
+
 yoke_unit_tests(base yoke_base)
 yoke_unit_tests(hub yoke_hub)
 yoke_unit_tests(tokenizer yoke_tokenizer)
 yoke_unit_tests(jinja yoke_chat)
 yoke_unit_tests(comm yoke_comm)
+yoke_unit_tests(cpu yoke_cpu yoke_plan yoke_oracle yoke_test_ranks)
 
 yoke_driver(hub_driver yoke_hub)
 yoke_driver(tokenizer_driver yoke_tokenizer)

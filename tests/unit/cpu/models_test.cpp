@@ -1,0 +1,73 @@
+// Whole models, on one rank and split, against the oracle on one rank.
+#include "oracle/tiny_models.h"
+#include "plan/plan.h"
+#include "program/cost.h"
+#include "unit/comm/ranks.h"
+#include "unit/cpu/comparison.h"
+
+namespace yoke {
+namespace {
+
+// A logit has some 20 products behind it, whose inputs each move by up to 0.7% in 8-bit blocks. They add up to a
+// standard deviation of 3%, and this is five of them.
+constexpr double kRounded = 0.15;
+
+Script conversation(const RandomModel& tiny) {
+  Script script(tiny.model->shape().vocabulary, ProgramCost(tiny.whole_program(), true).window());
+  script.add({{0, 0, 63}});
+  script.add({{0, 63, 1}});
+  script.add({{0, 64, 75, Output::none}});
+  script.add({{1, 0, 9}, {0, 139, 1}});
+  script.add({{0, 140, 1}, {1, 9, 1}});
+  return script;
+}
+
+TEST(Models, EveryFamilyOnOneRank) {
+  for (const std::string& config : tiny_configs()) {
+    for (const std::string& quantization : quantizations()) {
+      SCOPED_TRACE(config + quantization);
+      const RandomModel tiny(config, quantization);
+      expect_like_oracle(tiny.whole_program(), *tiny.weights, conversation(tiny), kRounded);
+    }
+  }
+}
+
+void check_split(const RandomModel& tiny, const Layout& layout, const Groups& groups) {
+  const Script script = conversation(tiny);
+  const Results expected = run_script(oracle_target(), tiny.whole_program(), *tiny.weights, script);
+  const Plan plan = make_plan(*tiny.model, *tiny.weights, layout);
+  // Exchanges are the same on every instruction set.
+  std::vector<Target> chosen = {oracle_target()};
+  for (const bool precise : {true, false}) {
+    std::vector<Target> all = targets();
+    std::erase_if(all, [&](const Target& target) { return target.precise != precise || target.threads > 2; });
+    chosen.push_back(precise ? all.back() : all.front());
+  }
+  for (const Target& target : chosen) {
+    std::vector<Results> results(groups.size());
+    on_each(groups, [&](Group& group) {
+      const Program program = tiny.program(plan.share_of(group.rank()));
+      results[group.rank()] = run_script(target, program, *tiny.weights, script, group);
+    });
+    for (size_t rank = 0; rank < groups.size(); ++rank) {
+      const bool is_last = plan.share_of(rank).is_last_stage();
+      expect_results(target, results[rank], is_last ? expected : Results(expected.size()), kRounded);
+      if (is_last) expect_results(target, results[rank], results.back(), 0);
+    }
+  }
+}
+
+TEST(Models, EveryFamilyInTensorPipelineAndMixedLayouts) {
+  for (const Layout& layout : {Layout{2, 1, {1, 3}}, Layout{3, 3}, Layout{3, 2}, Layout{4, 1}}) {
+    const Groups groups = join(layout.nodes, Transport::shm);
+    for (const std::string& config : tiny_configs()) {
+      for (const std::string& quantization : quantizations()) {
+        SCOPED_TRACE(fmt::format("{} nodes, {} stages, {} {}", layout.nodes, layout.stages, config, quantization));
+        check_split(RandomModel(config, quantization), layout, groups);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace yoke
