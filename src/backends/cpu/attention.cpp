@@ -101,8 +101,15 @@ class AttentionLayer {
 
   void store(size_t row, size_t head, std::byte* scratch) const {
     const Batch::Row& token = c_.batch.rows[row];
-    cache_.store(token.sequence->sequence, token.position, head, head_of(op_.keys, row, head),
-                 head_of(op_.values, row, head), scratch);
+    const SequenceId id = token.sequence->sequence;
+    size_t end = token.position + 1;
+    // Products run past the last token with weights of zero, so it also covers any infinity of a discarded ending.
+    if (end == token.sequence->position + token.sequence->tokens.size()) {
+      end = std::min(round_up(end, kMaxLanes), c_.pages.written_end(id));
+    }
+    for (size_t position = token.position; position < end; ++position) {
+      cache_.store(id, position, head, head_of(op_.keys, row, head), head_of(op_.values, row, head), scratch);
+    }
   }
 
   Task make_task(const SequenceStep& sequence, Range rows, size_t kv_head) const {

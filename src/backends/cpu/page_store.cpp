@@ -8,7 +8,8 @@
 
 namespace yoke::cpu {
 
-PageStore::PageStore(const StepLimits& limits) : entries_(divide_up(limits.context, kPageTokens)) {
+PageStore::PageStore(const StepLimits& limits)
+    : entries_(divide_up(limits.context, kPageTokens)), written_ends_(limits.sequences) {
   for (size_t i = 0; i < kPagePools; ++i) {
     pools_[i].pages = std::max<size_t>(limits.pages[i], 1);  // Unassigned entries point at page 0.
     pools_[i].tables.resize(limits.sequences * entries_);
@@ -30,6 +31,10 @@ void PageStore::update_tables(const Step& step) {
       uint32_t* table = pools_[static_cast<size_t>(assign->pool)].tables.data() + assign->sequence * entries_;
       std::ranges::copy(assign->pages, table + assign->first);
     }
+    if (const auto* freed = std::get_if<FreeSequence>(&command)) written_ends_[freed->sequence] = 0;
+  }
+  for (const SequenceStep& each : step.sequences) {
+    written_ends_[each.sequence] = std::max(written_ends_[each.sequence], each.position + each.tokens.size());
   }
 }
 

@@ -27,6 +27,9 @@ class PageStore {
   // zero, so what lies there must not be another sequence's infinity.
   void clear_new_pages(const Step& step, size_t thread, size_t threads) const;
 
+  // The furthest that the sequence has reached since it was freed. Its pages hold zeros from there on.
+  size_t written_end(SequenceId sequence) const { return written_ends_[sequence]; }
+
   std::byte* find(Region region, SequenceId sequence, size_t entry) const {
     const Pool& pool = pools_[region.pool];
     return pool.memory.data() + pool.tables[sequence * entries_ + entry] * pool.page_bytes + region.offset;
@@ -40,6 +43,7 @@ class PageStore {
   };
 
   size_t entries_;
+  std::vector<size_t> written_ends_;
   std::array<Pool, kPagePools> pools_;
 };
 

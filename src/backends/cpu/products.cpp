@@ -1,15 +1,15 @@
 #include "backends/cpu/products.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <utility>
 
 namespace yoke::cpu {
 namespace {
 
 // A block of weights stays in the L2 cache while every token passes, and a tile's activations in the L1.
 constexpr size_t kWeightBlockBytes = 256 << 10, kActivationRowBytes = 4 << 10;
-static ptrdiff_t kStreamPrefetchBytes = getenv("PF") ? atoi(getenv("PF")) : 1024,
-                 kBlockPrefetchBytes = getenv("PF2") ? atoi(getenv("PF2")) : 512;
+// How far ahead to fetch weights that come from memory, and those that come from that cache.
+constexpr ptrdiff_t kStreamPrefetchBytes = 1536, kBlockPrefetchBytes = 512;
 
 struct alignas(kCacheLine) TileSums {
   float values[kMaxTileTokens * kTilePanels * kMaxLanes];

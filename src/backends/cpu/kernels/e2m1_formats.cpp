@@ -4,7 +4,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/e2m1_formats.cpp"
 #include <hwy/foreach_target.h>
-
+// Every other Highway header must come after that one.
 #include "backends/cpu/kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();

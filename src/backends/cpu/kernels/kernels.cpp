@@ -4,7 +4,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/kernels.cpp"
 #include <hwy/foreach_target.h>
-
+// Every other Highway header must come after that one.
 #include <fmt/ranges.h>
 
 #include "backends/cpu/kernels/simd-inl.h"
@@ -49,7 +49,7 @@ const std::vector<Kernels>& tables() {
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::ChosenTarget chosen;
       chosen.Update(target);
-      HWY_DISPATCH_TABLE(fill_table)[chosen.GetIndex()](&all.emplace_back(Kernels{.name = target_name(target)}));
+      HWY_DISPATCH_TABLE(fill_table)[chosen.GetIndex()](&all.emplace_back(Kernels{target_name(target), target}));
     }
     return all;
   }();

@@ -85,6 +85,7 @@ struct SoftmaxState {
 
 struct Kernels {
   std::string_view name;
+  int64_t highway_target;
   size_t lanes;
 
   // Null for a format without kernels.

@@ -4,7 +4,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/rows.cpp"
 #include <hwy/foreach_target.h>
-
+// Every other Highway header must come after that one.
 #include <hwy/contrib/math/math-inl.h>
 
 #include <cmath>
