@@ -13,6 +13,7 @@ yoke_library(yoke_chat text/chat yoke_jinja)
 
 yoke_library(yoke_comm comm yoke_base ucx)
 target_compile_options(yoke_comm PRIVATE $<$<CONFIG:Release>:-O3>)  # The sums rely on the vectoriser.
+target_link_options(yoke_comm INTERFACE LINKER:--export-dynamic-symbol=ucm_mmap_init)  # See comm/ucx_library.cpp.
 
 yoke_library(yoke_program program yoke_checkpoint yoke_comm)
 yoke_library(yoke_models "models;models/blocks;models/families" yoke_program)

@@ -13,6 +13,11 @@
 
 #include "base/error.h"
 
+// As it loads, before any setting of ours can apply, UCX rewrites the code of mmap and its relatives, and spins for
+// 50 ms over each: 0.4 s in every process. This takes the place of the function that does so. A part of UCX that needs
+// the hooks installs them on first use.
+extern "C" [[gnu::visibility("default")]] void ucm_mmap_init() {}  // NOLINT(misc-use-internal-linkage)
+
 namespace yoke {
 namespace {
 
