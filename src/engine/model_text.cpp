@@ -18,8 +18,9 @@ Tokenizer load_tokenizer(const ModelSource& source) {
 }  // namespace
 
 ModelText::ModelText(const ModelSource& source, const std::string& template_source)
-    : tokenizer_(load_tokenizer(source)), stop_tokens_(source.stop_tokens()) {
-  if (!source.folder.empty()) chat_template_ = ChatTemplate::load(source.folder, template_source);
+    : tokenizer_(load_tokenizer(source)),
+      chat_template_(ChatTemplate::load(source.folder, template_source)),
+      stop_tokens_(source.stop_tokens()) {
   if (chat_template_) {  // Some configs name only the end of a document, and not the end of a turn.
     if (const auto end_of_turn = tokenizer_.find(chat_template_->eos_token())) stop_tokens_.push_back(*end_of_turn);
   }

@@ -37,11 +37,12 @@ ChatTemplate::ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::mov
 
 std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& folder, const std::string& source) {
   std::map<std::string, TemplateSource> sources = {{"default", {source, "that was given"}}};
+  if (source.empty() && folder.empty()) return std::nullopt;
   if (source.empty()) sources = find_chat_templates(folder);
   if (sources.empty()) return std::nullopt;
 
   auto parts = std::make_shared<Parts>();
-  parts->tokens = find_special_tokens(folder);
+  if (!folder.empty()) parts->tokens = find_special_tokens(folder);
   if (const auto eos = parts->tokens.find("eos_token"); eos != parts->tokens.end()) parts->eos_token = eos->second;
   for (const auto& [name, text] : sources) {
     if (name == "default") parts->usual = compile(text, parts->tokens);

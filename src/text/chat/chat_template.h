@@ -14,7 +14,7 @@ namespace yoke {
 class ChatTemplate {
  public:
   // The template of the checkpoint in `folder`, if it has one, with the special tokens that it names. A non-empty
-  // `source` replaces the checkpoint's own text.
+  // `source` replaces the checkpoint's own text. An empty `folder` stands for a model without files.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder, const std::string& source = "");
 
   // Renders a chat-completions body: `messages`, and optionally `tools`, `chat_template_kwargs`, `reasoning_effort`
