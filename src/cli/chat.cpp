@@ -3,6 +3,7 @@
 #include <atomic>
 #include <csignal>
 #include <iostream>
+#include <sstream>
 
 #include "base/file.h"
 #include "base/json.h"
@@ -35,10 +36,16 @@ class InterruptibleReply {
   void (*previous_)(int);
 };
 
-std::optional<std::string> read_line(bool interactive) {
+// UTF-16 cannot be cut into lines before it is decoded. Its mark begins with a byte that UTF-8 never holds.
+std::optional<std::istringstream> read_utf16_input() {
+  if (std::cin.peek() != 0xFF && std::cin.peek() != 0xFE) return std::nullopt;
+  return std::istringstream(read_text_input("-"));
+}
+
+std::optional<std::string> read_line(std::istream& input, bool interactive) {
   if (interactive) std::cerr << ">> " << std::flush;
   std::string line;
-  if (!std::getline(std::cin, line)) return std::nullopt;
+  if (!std::getline(input, line)) return std::nullopt;
   if (line.ends_with('\r')) line.pop_back();
   return line;
 }
@@ -62,9 +69,11 @@ void run_chat(const Arguments& arguments) {
   const auto engine = start_engine(std::move(deployment));
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive) log("{}", kHelp);
+  std::optional<std::istringstream> decoded = interactive ? std::nullopt : read_utf16_input();
+  std::istream& input = decoded ? *decoded : std::cin;
 
   Json conversation = generation.new_conversation();
-  while (const std::optional<std::string> line = read_line(interactive)) {
+  while (const std::optional<std::string> line = read_line(input, interactive)) {
     if (line == "/quit" || line == "/exit") return;
     if (line == "/reset") conversation = generation.new_conversation();
     if (line == "/help") log("{}", kHelp);
