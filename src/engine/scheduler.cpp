@@ -101,8 +101,8 @@ void Scheduler::accept_sample(SequenceId id, TokenId token, const OnToken& on_to
   if (!sequence.active) return;
   if (token == kNoToken) {
     fail(
-        "no token can follow position {}: the logits are NaN, so the weights are probably damaged, or the bias forbids "
-        "every token",
+        "no token can follow position {}: the logits are not finite, so the weights are probably damaged, or the bias "
+        "forbids every token",
         sequence.tokens.size() - 1);
   }
 

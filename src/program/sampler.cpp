@@ -14,12 +14,15 @@ namespace {
 using Candidate = Sampler::Candidate;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-// NaN logits become this candidate, which beats every other.
+// A faulty logit becomes this candidate, which beats every other.
 constexpr Candidate kFault{kInfinity, kNoToken};
 // No token: it loses to every other, and fails the row if it is all there is.
 constexpr Candidate kNone{-kInfinity, kNoToken};
 // A larger top-k gathers the whole row.
 constexpr size_t kMostProposals = 256;
+
+// Minus infinity is how a bias forbids a token; NaN and plus infinity come only from damaged weights.
+bool is_faulty(float logit) { return !(logit < kInfinity); }
 
 // Ties go to the lower id, as in an argmax over the whole row.
 bool is_better(Candidate a, Candidate b) { return a.score > b.score || (a.score == b.score && a.token < b.token); }
@@ -51,7 +54,7 @@ class Draw {
     if (logit + temperature_ * most_noise < best_.score) return;
     const double uniform = static_cast<double>(bits >> 11) * 0x1p-53;
     const auto score = static_cast<float>(logit - temperature_ * std::log(-std::log1p(-uniform)));
-    const Candidate candidate = std::isnan(score) ? kFault : Candidate{score, token};
+    const Candidate candidate = is_faulty(score) ? kFault : Candidate{score, token};
     if (is_better(candidate, best_)) best_ = candidate;
   }
 
@@ -72,7 +75,7 @@ void select_best(std::span<const float> logits, size_t first_token, std::span<Ca
       continue;
     }
     std::ranges::pop_heap(best, is_better);
-    best.back() = std::isnan(logits[i]) ? kFault : Candidate{logits[i], static_cast<TokenId>(first_token + i)};
+    best.back() = is_faulty(logits[i]) ? kFault : Candidate{logits[i], static_cast<TokenId>(first_token + i)};
     std::ranges::push_heap(best, is_better);
     worst = best.front().score;
   }
@@ -221,7 +224,7 @@ TokenId Sampler::choose(const SequenceStep& sequence, std::span<const float> own
     gather_row(own, row_);
     for (size_t i = 0; i < vocabulary_; ++i) {
       const float logit = row_[i];
-      candidates_.push_back(std::isnan(logit)     ? kFault
+      candidates_.push_back(is_faulty(logit)      ? kFault
                             : logit == -kInfinity ? kNone
                                                   : Candidate{logit, static_cast<TokenId>(i)});
     }

@@ -17,7 +17,7 @@ using SequenceId = uint32_t;
 
 // Stands for the token last sampled for the sequence, so that decoding need not wait for the head to learn it.
 inline constexpr TokenId kPreviousSample = -1;
-// The sample of a row whose logits hold a NaN or allow no token.
+// The sample of a row whose logits hold NaN or +inf, or allow no token.
 inline constexpr TokenId kNoToken = -2;
 
 inline constexpr size_t kPageTokens = 64;
