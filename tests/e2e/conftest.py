@@ -1,0 +1,66 @@
+"""Fixtures for the tests of the yoke program. They import torch only when used, as that takes seconds."""
+
+import functools
+from pathlib import Path
+
+import pytest
+from paths import REAL_MODEL
+
+pytest.register_assert_rewrite("cli", "reference", "tiny_models")
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The Reference of the real model."""
+    from huggingface_hub import hf_hub_download
+    from reference import Reference
+
+    names = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    paths = [hf_hub_download(REAL_MODEL, name) for name in names]
+    return Reference(Path(paths[0]).parent)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the Reference of a recipe, by name. Its folder is shared, so a test changes only a copy."""
+    from reference import Reference
+    from tiny_models import RECIPES, write_checkpoint
+
+    @functools.cache
+    def build(name):
+        folder = tmp_path_factory.mktemp(name)
+        write_checkpoint(RECIPES[name], folder)
+        return Reference(folder)
+
+    return build
+
+
+@pytest.fixture
+def endless(tmp_path):
+    """The flags of a tiny model that never stops by itself, and has room for a million tokens."""
+    from tiny_models import write_bare_config
+
+    return ["--model", write_bare_config(tmp_path / "endless.json"), "--random-weights"]
+
+
+@pytest.fixture
+def assert_precise(record_property):
+    """Compares logits with the oracle's. The worst error of the run is printed at its end."""
+    from cli import PRECISE_TOLERANCE, worst_error
+
+    def check(logits, expected):
+        error = worst_error(logits, expected)
+        record_property("logit_error", error)
+        assert error < PRECISE_TOLERANCE
+
+    return check
+
+
+def pytest_terminal_summary(terminalreporter):
+    worst = {}
+    for report in terminalreporter.stats.get("passed", []):
+        for name, error in report.user_properties:
+            if name == "logit_error":
+                worst[report.fspath] = max(error, worst.get(report.fspath, 0))
+    for path, error in worst.items():
+        terminalreporter.write_line(f"{path}: the worst relative error in a row of --precise logits was {error:.1e}")
