@@ -69,7 +69,8 @@ Json describe(const Trial& mean, std::span<const Trial> trials, Sizes sizes, Eng
                      {"layers", {layers.begin, layers.end}},
                      {"weight_bytes", cost.weight_bytes()},
                      {"peak_memory_gb", static_cast<double>(reports[rank].peak_memory_bytes) / 1e9},
-                     {"bytes_sent", reports[rank].bytes_sent}});
+                     {"bytes_sent", reports[rank].bytes_sent},
+                     {"expert_bytes_sent", reports[rank].expert_bytes_sent}});
   }
   Json result = describe(mean);
   result.update({{"prompt_tokens", sizes.prompt},

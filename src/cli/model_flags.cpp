@@ -60,6 +60,11 @@ ClusterFlags::ClusterFlags(Flags& flags) {
     options_.layout.shares.clear();
     for (const std::string& share : split(value, ',')) options_.layout.shares.push_back(parse_number(share));
   });
+  flags.add("--experts", "whole|split", "Keep each expert on one node, or split each over the nodes (default: chosen)",
+            [this](const std::string& value) {
+              if (value != "whole" && value != "split") fail<UsageError>("found '{}'; expected whole or split", value);
+              options_.layout.experts = value == "whole" ? ExpertPlacement::whole : ExpertPlacement::split;
+            });
   flags.add("--device", "D", "auto or cpu; a comma list gives one for each node", [this](const std::string& value) {
     options_.devices = split(value, ',');
     std::ranges::for_each(options_.devices, resolve_device);

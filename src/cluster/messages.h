@@ -49,9 +49,9 @@ struct Joining {
 
 struct Report {
   std::string device, transport;
-  uint64_t peak_memory_bytes = 0, bytes_sent = 0;
+  uint64_t peak_memory_bytes = 0, bytes_sent = 0, expert_bytes_sent = 0;
 
-  void fields(auto& visit) { visit(device, transport, peak_memory_bytes, bytes_sent); }
+  void fields(auto& visit) { visit(device, transport, peak_memory_bytes, bytes_sent, expert_bytes_sent); }
 };
 
 struct Heartbeat {

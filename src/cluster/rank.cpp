@@ -60,7 +60,8 @@ class Rank {
 
   void handle(AskReport /*request*/) {
     require_order(backend_ != nullptr);
-    reply(Report{backend_->description(), group_->transport_name(), peak_resident_bytes(), group_->bytes_sent()});
+    reply(Report{backend_->description(), group_->transport_name(), peak_resident_bytes(), group_->bytes_sent(),
+                 backend_->expert_bytes_sent()});
   }
 
   Channel& channel_;

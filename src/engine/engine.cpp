@@ -4,7 +4,7 @@ namespace yoke {
 
 Engine::Engine(Deployment deployment)
     : deployment_(std::move(deployment)),
-      scheduler_(deployment_.limits, widest_window(deployment_.costs)),
+      scheduler_(deployment_.limits, widest_window(deployment_.costs), has_recurrent_state(deployment_.costs)),
       cluster_(deployment_) {}
 
 // Left by a call that ended in an exception, such as one from its callback.

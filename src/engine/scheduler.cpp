@@ -6,8 +6,11 @@
 
 namespace yoke {
 
-Scheduler::Scheduler(const StepLimits& limits, size_t window)
-    : limits_(limits), pages_(limits, window), sequences_(limits.sequences) {}
+Scheduler::Scheduler(const StepLimits& limits, size_t window, bool has_recurrent_state)
+    : limits_(limits),
+      has_recurrent_state_(has_recurrent_state),
+      pages_(limits, window),
+      sequences_(limits.sequences) {}
 
 void Scheduler::begin(std::span<const Request> requests) {
   if (requests.size() > sequences_.size())
@@ -22,7 +25,8 @@ void Scheduler::begin(std::span<const Request> requests) {
         static_cast<size_t>(std::ranges::mismatch(request.prompt, sequence.tokens).in1 - request.prompt.begin());
     // The last token of the prompt always runs, since its output is needed.
     size_t cached = std::min({same, sequence.position, request.prompt.size() - 1});
-    if (!request.reuse_cache || !pages_.can_resume_at(id, cached)) cached = 0;
+    const bool can_resume = pages_.can_resume_at(id, cached) && (!has_recurrent_state_ || cached == sequence.position);
+    if (!request.reuse_cache || !can_resume) cached = 0;
     sequence = {request, {.cached_tokens = cached}, request.prompt, cached, 0, true};
   }
 }

@@ -20,7 +20,8 @@ class Scheduler {
   // Gets each token of request `index` but its stop token, and returns whether to go on with that request.
   using OnToken = std::function<bool(size_t index, TokenId token)>;
 
-  Scheduler(const StepLimits& limits, size_t window);
+  // `window` is the widest sliding window, or 0.
+  Scheduler(const StepLimits& limits, size_t window, bool has_recurrent_state = false);
 
   // With no Step in flight. Request i takes sequence i, and whatever that still has cached.
   void begin(std::span<const Request> requests);
@@ -49,6 +50,7 @@ class Scheduler {
   void accept_sample(SequenceId id, TokenId token, const OnToken& on_token);
 
   StepLimits limits_;
+  bool has_recurrent_state_;
   PageAccounts pages_;
   std::vector<Sequence> sequences_;
   size_t batch_size_ = 0;

@@ -1,41 +1,83 @@
 #include "models/decoder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "models/blocks/layers.h"
 #include "models/blocks/mlp.h"
 #include "models/blocks/rotation.h"
 
 namespace yoke {
+namespace {
 
-Decoder::Decoder(const Config& config, const WeightSource& weights, std::optional<size_t> default_head_dim)
-    : attention_settings(AttentionSettings::read(config, default_head_dim)),
+// Multimodal checkpoints and mlx-lm each nest the language model in their own way.
+std::string find_prefix(const Config& whole_config, const WeightSource& weights) {
+  for (const char* prefix : {"model.language_model.", "language_model.model.", "model."}) {
+    if (weights.has_prefix(std::string(prefix) + "layers.")) return prefix;
+  }
+  return whole_config.has("text_config") ? "model.language_model." : "model.";
+}
+
+// Some tied checkpoints store the output matrix too. Then it is used, as transformers does where the two differ.
+std::string find_head(const Config& whole_config, const WeightSource& weights, const std::string& embedding) {
+  for (const char* module : {"lm_head.", "language_model.lm_head."}) {
+    if (weights.has_prefix(module)) return std::string(module) + "weight";
+  }
+  constexpr const char* kKey = "tie_word_embeddings";
+  return whole_config.flag(kKey, false) || text_config(whole_config).flag(kKey, false) ? embedding : "lm_head.weight";
+}
+
+size_t rotary_dimensions(const Config& config, size_t head_dim, std::optional<double> default_fraction) {
+  constexpr const char* kKey = "partial_rotary_factor";
+  const Config holder = rope_section(config).has(kKey) ? rope_section(config) : config;
+  const double fraction = holder.positive(kKey, default_fraction.value_or(1));
+  if (!default_fraction && fraction != 1) holder.refuse(kKey, "this family rotates whole heads");
+  const auto dimensions = static_cast<size_t>(static_cast<double>(head_dim) * std::min(fraction, 2.0));
+  if (dimensions % 2 != 0 || dimensions > head_dim) holder.refuse(kKey, "it must give an even part of a head");
+  return dimensions;
+}
+
+}  // namespace
+
+Config text_config(const Config& config) { return config.has("text_config") ? config.section("text_config") : config; }
+
+Decoder::Decoder(const Config& whole_config, const WeightSource& weights, const FamilyDefaults& defaults)
+    : config(text_config(whole_config)),
+      attention_settings(AttentionSettings::read(config, defaults.head_dim)),
+      norm_style{static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon))},
       shape_{config.count("num_hidden_layers"), config.count("hidden_size"), config.count("vocab_size"),
              read_context(config)},
-      prefix_("model."),
+      prefix_(find_prefix(whole_config, weights)),
       embedding_name_(prefix_ + "embed_tokens.weight"),
-      head_name_("lm_head.weight"),
-      intermediate_(config.count("intermediate_size")),
-      epsilon_(static_cast<float>(config.positive("rms_norm_eps", 1e-6))) {
+      head_name_(find_head(whole_config, weights, embedding_name_)) {
   constexpr size_t kMostLayers = 4096;
   if (shape_.layers > kMostLayers) config.refuse("num_hidden_layers", fmt::format("the limit is {}", kMostLayers));
   if (config.text("hidden_act", "silu") != "silu") config.refuse("hidden_act", "yoke implements silu");
-  if (config.number("partial_rotary_factor", 1) != 1) config.refuse("partial_rotary_factor", "this family has none");
-  attention_settings.rotation = read_rotation(config, attention_settings.head_dim);
-  windows_.resize(shape_.layers);
-  // Some tied checkpoints store the output matrix too. Then it is used, as transformers does where the two differ.
-  if (config.flag("tie_word_embeddings", false) && weights.stored_shape(head_name_).empty()) {
-    head_name_ = embedding_name_;
-  }
+  const size_t dimensions = rotary_dimensions(config, attention_settings.head_dim, defaults.rotary_fraction);
+  attention_settings.rotation = read_rotation(config, dimensions, defaults.rope_theta);
+  windows.resize(shape_.layers);
 }
 
-void Decoder::set_windows(const Config& config, size_t window, size_t first_sliding) {
-  const std::vector<std::string> types = config.texts("layer_types");
-  if (!types.empty() && types.size() != shape_.layers) config.refuse("layer_types", "expected one for each layer");
+std::string Decoder::layer_module(size_t index) const { return fmt::format("{}layers.{}", prefix_, index); }
+
+std::vector<bool> Decoder::layers_of_kind(const char* key, const char* kind, const char* other_kind,
+                                          const std::function<bool(size_t)>& by_default) const {
+  const std::vector<std::string> listed = config.texts(key);
+  const auto is_known = [&](const std::string& name) { return name == kind || name == other_kind; };
+  if (config.has(key) && (listed.size() != shape_.layers || !std::ranges::all_of(listed, is_known))) {
+    config.refuse(key, fmt::format("expected {} or {} for each of the {} layers", kind, other_kind, shape_.layers));
+  }
+  std::vector<bool> result(shape_.layers);
+  for (size_t i = 0; i < shape_.layers; ++i) result[i] = listed.empty() ? by_default(i) : listed[i] == kind;
+  return result;
+}
+
+void Decoder::set_windows(size_t window, const std::function<bool(size_t)>& by_default) {
+  const std::vector<bool> slides = layers_of_kind("layer_types", "sliding_attention", "full_attention",
+                                                  [&](size_t index) { return window != 0 && by_default(index); });
   for (size_t i = 0; i < shape_.layers; ++i) {
-    if (!types.empty() && types[i] != "full_attention" && (types[i] != "sliding_attention" || window == 0)) {
-      config.refuse("layer_types", "expected full_attention, or sliding_attention with a sliding_window");
-    }
-    windows_[i] = (types.empty() ? i >= first_sliding : types[i] == "sliding_attention") ? window : 0;
+    if (slides[i] && window == 0)
+      config.refuse("layer_types", "sliding_attention needs a sliding_window that is in use");
+    windows[i] = slides[i] ? window : 0;
   }
 }
 
@@ -52,27 +94,35 @@ Value Decoder::embed(ProgramBuilder& builder) const {
 }
 
 Value Decoder::layer(ProgramBuilder& builder, size_t index, Value stream) const {
-  const std::string module = fmt::format("{}layers.{}", prefix_, index);
-  const auto norm = [&](const char* name) { return rms_norm(builder, module + name, stream, shape_.hidden, epsilon_); };
-  stream = builder.mix(stream, mixer(builder, module, index, norm(".input_layernorm")));
-  return builder.mix(stream, feed_forward(builder, module, index, norm(".post_attention_layernorm")));
+  const auto norm = [&](const char* name) {
+    return rms_norm(builder, layer_module(index) + name, stream, shape_.hidden, norm_style);
+  };
+  stream = builder.mix(stream, mixer(builder, index, norm(".input_layernorm")));
+  return builder.mix(stream, feed_forward(builder, index, norm(".post_attention_layernorm")));
 }
 
-Value Decoder::mixer(ProgramBuilder& builder, const std::string& module, size_t index, Value in) const {
+Value Decoder::mixer(ProgramBuilder& builder, size_t index, Value in) const {
   AttentionSettings settings = attention_settings;
-  settings.window = windows_[index];
-  return attention(builder, module + ".self_attn", in, settings);
+  settings.window = windows[index];
+  return attention(builder, layer_module(index) + ".self_attn", in, settings);
 }
 
-Value Decoder::feed_forward(ProgramBuilder& builder, const std::string& module, size_t /*index*/, Value in) const {
-  return gated_mlp(builder, module + ".mlp", in, intermediate_, mlp_bias);
+Value Decoder::feed_forward(ProgramBuilder& builder, size_t index, Value in) const {
+  return builder.all_sum(
+      gated_mlp(builder, layer_module(index) + ".mlp", in, config.count("intermediate_size"), mlp_bias));
 }
 
 Value Decoder::logits(ProgramBuilder& builder, Value stream) const {
-  const Value normalised = rms_norm(builder, prefix_ + "norm", stream, shape_.hidden, epsilon_);
+  const Value normalised = rms_norm(builder, prefix_ + "norm", stream, shape_.hidden, norm_style);
   return builder.linear(normalised, vocabulary_matrix(builder, head_name_));
 }
 
-bool Decoder::ignores_tensor(std::string_view name) const { return name.ends_with("rotary_emb.inv_freq"); }
+bool Decoder::ignores_tensor(std::string_view name) const {
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+  if (name.ends_with("rotary_emb.inv_freq") || name.starts_with("mtp.") || has(".mtp.")) return true;
+  // Vision and audio: whatever lies beside a nested language model, or is named so.
+  if (prefix_ != "model.") return !name.starts_with(prefix_) && !has("lm_head.");
+  return !name.starts_with("model.layers.") && (has("vision_") || has("visual.") || has("audio_"));
+}
 
 }  // namespace yoke

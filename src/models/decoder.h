@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -8,38 +9,52 @@
 
 namespace yoke {
 
+// The part of a config that describes the language model. Multimodal checkpoints nest it.
+Config text_config(const Config& config);
+
+// What transformers assumes for a family when its config is silent.
+struct FamilyDefaults {
+  std::optional<size_t> head_dim;  // Without one, the hidden size is divided among the heads.
+  double norm_epsilon = 1e-6, rope_theta = 10000;
+  std::optional<double> rotary_fraction;  // Without one, whole heads rotate.
+};
+
 // What the families share: the embedding and the output matrix, split by vocabulary, around layers of the form
 // stream += mixer(norm(stream)); stream += feed_forward(norm(stream)). As it stands it is Llama's architecture.
 class Decoder : public Model {
  public:
-  Decoder(const Config& config, const WeightSource& weights, std::optional<size_t> default_head_dim = {});
-
   const ModelShape& shape() const override { return shape_; }
   Value embed(ProgramBuilder& builder) const override;
   Value layer(ProgramBuilder& builder, size_t index, Value stream) const override;
   Value logits(ProgramBuilder& builder, Value stream) const override;
   bool ignores_tensor(std::string_view name) const override;
 
-  // Gives `window` to the layers that the config's layer_types call sliding or, without that list, to those from
-  // `first_sliding` on.
-  void set_windows(const Config& config, size_t window, size_t first_sliding);
-
-  AttentionSettings attention_settings;
-  bool mlp_bias = false;
-
  protected:
-  // `module` is the layer's, such as "model.layers.3".
-  virtual Value mixer(ProgramBuilder& builder, const std::string& module, size_t index, Value in) const;
-  virtual Value feed_forward(ProgramBuilder& builder, const std::string& module, size_t index, Value in) const;
+  Decoder(const Config& whole_config, const WeightSource& weights, const FamilyDefaults& defaults = {});
+
+  // Both give the sum over the team.
+  virtual Value mixer(ProgramBuilder& builder, size_t index, Value in) const;
+  virtual Value feed_forward(ProgramBuilder& builder, size_t index, Value in) const;
+
+  // Such as "model.layers.3".
+  std::string layer_module(size_t index) const;
+  // For each layer, whether the list `key` calls it `kind` rather than `other_kind`; without the list, `by_default`.
+  std::vector<bool> layers_of_kind(const char* key, const char* kind, const char* other_kind,
+                                   const std::function<bool(size_t)>& by_default) const;
+  // Gives `window` to the layers that layer_types calls sliding or, without that list, that `by_default` does.
+  void set_windows(size_t window, const std::function<bool(size_t)>& by_default);
+
+  const Config config;
+  AttentionSettings attention_settings;
+  NormStyle norm_style;
+  bool mlp_bias = false;
+  std::vector<size_t> windows;  // For each layer; 0 for full attention.
 
  private:
   MatrixId vocabulary_matrix(ProgramBuilder& builder, const std::string& name) const;
 
   ModelShape shape_;
   std::string prefix_, embedding_name_, head_name_;
-  size_t intermediate_;
-  float epsilon_;
-  std::vector<size_t> windows_;  // For each layer; 0 for full attention.
 };
 
 }  // namespace yoke

@@ -18,9 +18,18 @@ struct Family {
 
 constexpr std::array kFamilies = {
     Family{"llama", make_llama},
+    Family{"ministral3", make_ministral3},
     Family{"mistral", make_mistral},
+    Family{"mistral3", make_mistral3},
+    Family{"muse_spark", make_muse_spark},
+    Family{"muse_spark_text", make_muse_spark},
     Family{"qwen2", make_qwen2},
     Family{"qwen3", make_qwen3},
+    Family{"qwen3_5", make_qwen3_5},
+    Family{"qwen3_5_moe", make_qwen3_5_moe},
+    Family{"qwen3_5_moe_text", make_qwen3_5_moe},
+    Family{"qwen3_5_text", make_qwen3_5},
+    Family{"qwen3_moe", make_qwen3_moe},
 };
 
 }  // namespace

@@ -15,8 +15,8 @@ size_t choose_step_tokens(size_t stages, const Workload& workload) {
 }
 
 uint64_t bytes_needed(const ProgramCost& rank, const StepLimits& limits) {
-  return rank.weight_bytes() + limits.pages[0] * rank.page_bytes(PagePool::full) +
-         limits.pages[1] * rank.page_bytes(PagePool::window);
+  return rank.weight_bytes() + limits.sequences * rank.state_bytes() +
+         limits.pages[0] * rank.page_bytes(PagePool::full) + limits.pages[1] * rank.page_bytes(PagePool::window);
 }
 
 }  // namespace

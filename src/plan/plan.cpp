@@ -77,6 +77,7 @@ Share Plan::share_of(size_t rank) const {
   const auto stage = std::ranges::find_if(stages, [&](const Stage& each) { return each.team.contains(rank); });
   Share share{
       rank, stage->layers, stage->team, {&proportions[stage->team.begin], proportions.data() + stage->team.end}};
+  share.experts = experts;
   if (stage != stages.begin()) share.previous_team = std::prev(stage)->team;
   if (std::next(stage) != stages.end()) share.next_team = std::next(stage)->team;
   return share;
@@ -85,7 +86,8 @@ Share Plan::share_of(size_t rank) const {
 Plan make_plan(const Model& model, const WeightSource& weights, const Layout& layout) {
   check_layout(layout, model.shape());
   const Range layers = layout.layers.value_or(Range{0, model.shape().layers});
-  Plan plan{.proportions = layout.shares.empty() ? std::vector<double>(layout.nodes, 1) : layout.shares};
+  Plan plan{.proportions = layout.shares.empty() ? std::vector<double>(layout.nodes, 1) : layout.shares,
+            .experts = layout.experts};
   if (layout.stages == 1) {
     plan.stages.push_back({layers, {0, layout.nodes}});
     return plan;

@@ -12,6 +12,7 @@ struct Layout {
   size_t nodes = 1, stages = 1;
   std::vector<double> shares;   // One proportion for each node, or none for equal ones.
   std::optional<Range> layers;  // All by default.
+  ExpertPlacement experts = ExpertPlacement::automatic;
 };
 
 // Who holds what: pipeline stages, each a range of layers whose width is split over a team of ranks.
@@ -21,6 +22,7 @@ struct Plan {
   };
   std::vector<Stage> stages;
   std::vector<double> proportions;  // For each rank.
+  ExpertPlacement experts = ExpertPlacement::automatic;
 
   size_t ranks() const { return proportions.size(); }
   Share share_of(size_t rank) const;

@@ -27,6 +27,9 @@ class Backend {
   // For the user, such as "cpu (AVX2, 8 threads)".
   virtual std::string description() const = 0;
 
+  // The part of the Group's bytes_sent() that was op::Cargo::expert_outputs.
+  virtual uint64_t expert_bytes_sent() const { return 0; }
+
   // `step` is within the limits. Its tokens are real ids on the first stage, and its histories on the last.
   // Every rank of the last stage gets the same result; the others get an empty one.
   virtual void run(const Step& step, StepResult& result) = 0;

@@ -16,6 +16,11 @@ void require_whole(std::string_view what, size_t width, size_t unit) {
   if (unit == 0 || width % unit != 0) fail("{} has width {}; expected a multiple of {}", what, width, unit);
 }
 
+bool are_inside(const std::vector<Range>& ranges, size_t size) {
+  return !ranges.empty() &&
+         std::ranges::all_of(ranges, [&](Range each) { return each.begin < each.end && each.end <= size; });
+}
+
 }  // namespace
 
 ProgramBuilder::ProgramBuilder(const WeightSource& weights, Share share) : weights_(weights) {
@@ -26,18 +31,12 @@ Range ProgramBuilder::split_columns(const WeightSpec& weight, size_t unit) const
   return share().split(weight.columns(), std::lcm(unit, weights_.format_of(weight).column_unit()));
 }
 
-WeightSlice ProgramBuilder::slice(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) const {
-  const WeightFormat format = weights_.format_of(spec);
-  const auto is_outside = [&](Range range) { return range.end > spec.rows() || range.begin >= range.end; };
-  if (rows.empty() || std::ranges::any_of(rows, is_outside) || columns.empty() || columns.end > spec.columns() ||
-      columns.begin % format.column_unit() != 0) {
+MatrixId ProgramBuilder::matrix(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) {
+  WeightSlice wanted{spec, weights_.format_of(spec), std::move(rows), columns, held == Held::repeated};
+  if (!are_inside(wanted.rows, spec.rows()) || !are_inside({columns}, spec.columns()) ||
+      columns.begin % wanted.format.column_unit() != 0) {
     fail("a slice of {} is empty, lies outside it or cuts a quantisation group", spec.name);
   }
-  return {spec, format, std::move(rows), columns, held == Held::repeated};
-}
-
-MatrixId ProgramBuilder::matrix(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) {
-  WeightSlice wanted = slice(spec, std::move(rows), columns, held);
   std::pair key(spec.name, wanted.rows[0].begin);
   for (auto [same, end] = matrices_by_name_and_first_row_.equal_range(key); same != end; ++same) {
     if (program_[same->second].rows == wanted.rows && program_[same->second].columns == columns) return same->second;
@@ -56,13 +55,17 @@ MatrixId ProgramBuilder::matrix_columns(const WeightSpec& spec, Range columns) {
   return matrix(spec, {{0, spec.rows()}}, columns);
 }
 
-VectorId ProgramBuilder::vector(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) {
-  program_.vectors.push_back({slice(spec, std::move(rows), columns, held)});
+VectorId ProgramBuilder::vector_part(const WeightSpec& spec, std::vector<Range> runs, Held held) {
+  const size_t size = spec.rows() * spec.columns();
+  if (!are_inside(runs, size)) fail("a part of {} is empty or lies outside it", spec.name);
+  program_.vectors.push_back({spec, weights_.format_of(spec), std::move(runs), held == Held::repeated});
   return static_cast<VectorId>(program_.vectors.size() - 1);
 }
 
-VectorId ProgramBuilder::vector(const WeightSpec& spec) {
-  return vector(spec, {{0, spec.rows()}}, {0, spec.columns()}, Held::repeated);
+VectorId ProgramBuilder::vector(const WeightSpec& spec, Transform transform) {
+  const VectorId id = vector_part(spec, {{0, spec.rows() * spec.columns()}}, Held::repeated);
+  program_.vectors.back().transform = transform;
+  return id;
 }
 
 Value ProgramBuilder::new_value(size_t width, Rows rows) {
@@ -92,7 +95,7 @@ Value ProgramBuilder::linear(Value in, MatrixId weight, std::optional<VectorId> 
 }
 
 Value ProgramBuilder::gate(Value in, Value gate, op::Activation activation) {
-  require_width("a gate", width(gate), width(in));
+  if (width(gate) != 1) require_width("a gate", width(gate), width(in));
   return add(op::Gate{new_value_like(in), in, gate, activation});
 }
 
@@ -104,6 +107,10 @@ Value ProgramBuilder::rope(Value in, const Rotation& rotation, size_t head_dim) 
   return add(op::Rope{new_value_like(in), in, static_cast<RotationId>(index), head_dim});
 }
 
+Value ProgramBuilder::scale_by_position(Value in, float beta, size_t period) {
+  return add(op::ScaleByPosition{new_value_like(in), in, beta, period});
+}
+
 Value ProgramBuilder::attention(op::Attention settings) {
   require_whole("the queries", width(settings.queries), settings.head_dim);
   const size_t heads = width(settings.queries) / settings.head_dim;
@@ -112,6 +119,55 @@ Value ProgramBuilder::attention(op::Attention settings) {
   require_width("the values", width(settings.values), kv_width);
   settings.out = new_value_like(settings.queries);
   return add(settings);
+}
+
+Value ProgramBuilder::convolution(Value in, VectorId taps, size_t length) {
+  require_width("the taps of a convolution", program_[taps].size(), width(in) * length);
+  return add(op::Convolution{new_value_like(in), in, taps, length});
+}
+
+Value ProgramBuilder::delta_rule(op::DeltaRule settings) {
+  const size_t heads = width(settings.a), key_heads = divide_up(settings.head_offset + heads, settings.heads_per_key);
+  require_width("the input of a delta rule", width(settings.qkv),
+                2 * key_heads * settings.key_dim + heads * settings.value_dim);
+  for (const size_t size : {width(settings.b), program_[settings.log_rate].size(), program_[settings.a_bias].size()}) {
+    require_width("a gate of a delta rule", size, heads);
+  }
+  settings.out = new_value(heads * settings.value_dim, Rows::tokens);
+  return add(settings);
+}
+
+Value ProgramBuilder::route(op::Route settings) {
+  const size_t experts = width(settings.logits);
+  if (settings.chosen == 0 || settings.chosen > experts)
+    fail("cannot choose {} of {} experts", settings.chosen, experts);
+  if (settings.selection_bias) require_width("a router's bias", program_[*settings.selection_bias].size(), experts);
+  settings.out = new_value(2 * settings.chosen, Rows::tokens);
+  return add(settings);
+}
+
+Value ProgramBuilder::experts(op::Experts settings) {
+  const WeightSlice& first_down = program_[settings.experts.at(0).down];
+  for (const op::Experts::Expert& expert : settings.experts) {
+    for (const MatrixId id : {expert.gate, expert.up}) {
+      require_width("the input of an expert", width(settings.in), program_[id].columns.size());
+      require_width("the middle of an expert", program_[id].row_count(), first_down.columns.size());
+    }
+    require_width("the middle of an expert", program_[expert.down].columns.size(), first_down.columns.size());
+    require_width("the output of an expert", program_[expert.down].row_count(), first_down.row_count());
+  }
+  settings.out = new_value(width(settings.routes) / 2 * first_down.row_count(), Rows::tokens);
+  return add(settings);
+}
+
+Value ProgramBuilder::combine(Value in, Value routes) {
+  const size_t chosen = width(routes) / 2;
+  require_whole("the output of the experts", width(in), chosen);
+  return add(op::Combine{new_value(width(in) / chosen, Rows::tokens), in, routes});
+}
+
+Value ProgramBuilder::soft_cap(Value in, float scale, float cap) {
+  return add(op::SoftCap{new_value_like(in), in, scale, cap});
 }
 
 Value ProgramBuilder::mix(Value stream, Value branch, std::optional<VectorId> stream_gain,
@@ -130,8 +186,14 @@ void ProgramBuilder::sample(Value logits, std::vector<size_t> offsets) {
   program_.operations.emplace_back(op::Sample{logits, std::move(offsets)});
 }
 
-Value ProgramBuilder::all_sum(Value in) {
-  return share().team.size() == 1 ? in : add(op::AllSum{new_value_like(in), in});
+Value ProgramBuilder::all_sum(Value in, op::Cargo cargo) {
+  return share().team.size() == 1 ? in : add(op::AllSum{new_value_like(in), in, cargo});
+}
+
+Value ProgramBuilder::all_gather(Value in, std::vector<size_t> offsets) {
+  require_width("a part to gather", width(in), offsets.at(share().member() + 1) - offsets.at(share().member()));
+  if (share().team.size() == 1) return in;
+  return add(op::AllGather{new_value(offsets.back(), program_[in].rows), in, std::move(offsets)});
 }
 
 void ProgramBuilder::send_to_next_stage(Value in) {

@@ -19,6 +19,7 @@ class ProgramBuilder {
 
   const Share& share() const { return program_.share; }
   size_t width(Value value) const { return program_[value].width; }
+  const WeightSource& weights() const { return weights_; }
   // This rank's part of the columns of `weight`, cut so that neither a `unit` nor a quantisation group is split.
   Range split_columns(const WeightSpec& weight, size_t unit = 1) const;
 
@@ -26,9 +27,10 @@ class ProgramBuilder {
   MatrixId matrix(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held = Held::alone);
   MatrixId matrix_rows(const WeightSpec& spec, Range rows, Held held = Held::alone);
   MatrixId matrix_columns(const WeightSpec& spec, Range columns);
-  VectorId vector(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held = Held::alone);
+  // Runs of a small weight's values, counted in row-major order.
+  VectorId vector_part(const WeightSpec& spec, std::vector<Range> runs, Held held = Held::alone);
   // All of a vector, on every rank.
-  VectorId vector(const WeightSpec& spec);
+  VectorId vector(const WeightSpec& spec, Transform transform = {});
 
   // The operations of operations.h.
   Value embed(MatrixId table, size_t first_token);
@@ -37,12 +39,21 @@ class ProgramBuilder {
   Value linear(Value in, MatrixId weight, std::optional<VectorId> bias = {});
   Value gate(Value in, Value gate, op::Activation activation);
   Value rope(Value in, const Rotation& rotation, size_t head_dim);
-  Value attention(op::Attention settings);  // Fills in `out`.
+  Value scale_by_position(Value in, float beta, size_t period);
+  Value attention(op::Attention settings);  // Fills in `out`, as do the next that take settings.
+  Value convolution(Value in, VectorId taps, size_t length);
+  Value delta_rule(op::DeltaRule settings);
+  Value route(op::Route settings);
+  Value experts(op::Experts settings);
+  Value combine(Value in, Value routes);
+  Value soft_cap(Value in, float scale, float cap);
   Value mix(Value stream, Value branch, std::optional<VectorId> stream_gain = {},
             std::optional<VectorId> branch_gain = {});
   Value pick_rows(Value in);
   void sample(Value logits, std::vector<size_t> offsets);
-  Value all_sum(Value in);  // Nothing, for a team of one.
+  // These two do nothing in a team of one.
+  Value all_sum(Value in, op::Cargo cargo = op::Cargo::activations);
+  Value all_gather(Value in, std::vector<size_t> offsets);
   void send_to_next_stage(Value in);
   Value receive_from_previous_stage(size_t width);
 
@@ -51,7 +62,6 @@ class ProgramBuilder {
  private:
   Value new_value(size_t width, Rows rows);
   Value new_value_like(Value other) { return new_value(width(other), program_[other].rows); }
-  WeightSlice slice(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) const;
 
   template <class Op>
   Value add(Op operation) {

@@ -1,12 +1,13 @@
 #include "program/cost.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace yoke {
 
 ProgramCost::ProgramCost(const Program& program, bool precise) {
   for (const WeightSlice& matrix : program.matrices) weight_bytes_ += matrix.bytes();
-  for (const VectorSlice& vector : program.vectors) weight_bytes_ += vector.slice.bytes();
+  for (const VectorSlice& vector : program.vectors) weight_bytes_ += vector.bytes();
   for (const Operation& operation : program.operations) {
     if (const auto* linear = std::get_if<op::Linear>(&operation)) {
       const WeightSlice& matrix = program[linear->weight];
@@ -16,6 +17,26 @@ ProgramCost::ProgramCost(const Program& program, bool precise) {
     } else if (const auto* attention = std::get_if<op::Attention>(&operation)) {
       attention_.push_back({attention->window, 2 * program[attention->keys].width * (precise ? 4 : 2),
                             4 * program[attention->queries].width});
+    } else if (const auto* convolution = std::get_if<op::Convolution>(&operation)) {
+      state_bytes_ += program[convolution->in].width * (convolution->length - 1) * sizeof(float);
+    } else if (const auto* delta = std::get_if<op::DeltaRule>(&operation)) {
+      const size_t state_values = program[delta->out].width * delta->key_dim;
+      state_bytes_ += state_values * sizeof(float);
+      flops_per_token_ += 6.0 * static_cast<double>(state_values);  // Two readings and one update.
+    } else if (const auto* experts = std::get_if<op::Experts>(&operation)) {
+      add_experts(program, *experts);
+    }
+  }
+}
+
+void ProgramCost::add_experts(const Program& program, const op::Experts& experts) {
+  const size_t chosen = program[experts.routes].width / 2;
+  ExpertLayer& layer =
+      experts_.emplace_back(ExpertLayer{0, static_cast<double>(chosen) / static_cast<double>(experts.all_experts)});
+  for (const op::Experts::Expert& expert : experts.experts) {
+    for (const MatrixId id : {expert.gate, expert.up, expert.down}) {
+      layer.bytes += static_cast<double>(program[id].bytes());
+      flops_per_token_ += 2 * layer.chance * static_cast<double>(program[id].row_count() * program[id].columns.size());
     }
   }
 }
@@ -35,7 +56,8 @@ size_t ProgramCost::window() const {
 }
 
 double ProgramCost::decode_bytes(size_t context, size_t batch) const {
-  double bytes = bytes_per_step_;
+  double bytes = bytes_per_step_ + static_cast<double>(batch * state_bytes_);
+  for (const ExpertLayer& layer : experts_) bytes += layer.bytes * (1 - std::pow(1 - layer.chance, batch));
   for (const AttentionLayer& layer : attention_) {
     const size_t keys = layer.window == 0 ? context : std::min(context, layer.window);
     bytes += static_cast<double>(batch * keys * layer.bytes_per_key);
@@ -57,6 +79,10 @@ size_t widest_window(std::span<const ProgramCost> ranks) {
   size_t widest = 0;
   for (const ProgramCost& rank : ranks) widest = std::max(widest, rank.window());
   return widest;
+}
+
+bool has_recurrent_state(std::span<const ProgramCost> ranks) {
+  return std::ranges::any_of(ranks, [](const ProgramCost& rank) { return rank.state_bytes() != 0; });
 }
 
 }  // namespace yoke

@@ -11,7 +11,7 @@ std::vector<WeightSpec> Program::weight_specs() const {
     if (seen.insert(spec.name).second) specs.push_back(spec);
   };
   for (const WeightSlice& matrix : matrices) add(matrix.spec);
-  for (const VectorSlice& vector : vectors) add(vector.slice.spec);
+  for (const VectorSlice& vector : vectors) add(vector.spec);
   return specs;
 }
 

@@ -11,6 +11,12 @@ namespace yoke {
 // Cuts `units` in the given proportions and returns the n + 1 boundaries. Nobody goes without while there are enough.
 std::vector<size_t> apportion(size_t units, std::span<const double> proportions);
 
+enum class ExpertPlacement : uint8_t {
+  automatic,  // The block decides.
+  whole,      // Each expert on one rank.
+  split,      // Each expert's intermediate width over the team.
+};
+
 // One rank's part of a model. The default is the whole width on one rank.
 struct Share {
   size_t rank = 0;
@@ -18,8 +24,14 @@ struct Share {
   Range team{0, 1};                    // The ranks that split the width of these layers.
   std::vector<double> proportions{1};  // One for each member of the team.
   Range previous_team, next_team;      // The neighbouring stages; empty at the two ends of the pipeline.
+  ExpertPlacement experts = ExpertPlacement::automatic;
+  // Whether the members of the team get the same bits from the same inputs. Unlike devices do not, so there the first
+  // member alone makes discrete choices, and shares them.
+  bool team_rounds_alike = true;
 
-  void fields(auto& visit) { visit(rank, layers, team, proportions, previous_team, next_team); }
+  void fields(auto& visit) {
+    visit(rank, layers, team, proportions, previous_team, next_team, experts, team_rounds_alike);
+  }
 
   size_t member() const { return rank - team.begin; }
   bool is_first_stage() const { return previous_team.empty(); }

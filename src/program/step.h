@@ -72,7 +72,8 @@ enum class Output : uint8_t {
 
 struct SequenceStep {
   SequenceId sequence = 0;
-  // Of the first new token. Whatever the cache held from there on is replaced, and 0 begins afresh.
+  // Of the first new token. Whatever the cache held from there on is replaced, and 0 begins afresh. Recurrent state
+  // cannot go back: with it, this is 0 or where the previous Step ended.
   uint32_t position = 0;
   std::vector<TokenId> tokens;
   Output output = Output::none;

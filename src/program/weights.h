@@ -20,11 +20,32 @@ struct WeightSlice {
   MatrixBlock read(const WeightSource& source, Range part) const;
 };
 
-// A small weight, used as FP32 values in row-major order.
-struct VectorSlice {
-  WeightSlice slice;
+// What is done once, at load, to each value w of a small weight.
+struct Transform {
+  enum class Kind : uint8_t {
+    none,
+    plus_one,
+    // The two sides of a residual gate: with t = w / temperature, the branch gets sigmoid(t) and the stream
+    // sqrt(max(sigmoid(-t) * (1 + sigmoid(t)), 0.001)).
+    gate_branch,
+    gate_stream,
+  };
+  Kind kind = Kind::none;
+  float temperature = 1;
 
-  size_t size() const { return slice.row_count() * slice.columns.size(); }
+  float operator()(float w) const;
+};
+
+// Part of a small weight, used as FP32 values.
+struct VectorSlice {
+  WeightSpec spec;
+  WeightFormat format;
+  std::vector<Range> runs;  // Of its values in row-major order; joined in this order.
+  bool repeated = false;
+  Transform transform;
+
+  size_t size() const;
+  size_t bytes() const { return format.row_bytes(size()); }
   std::vector<float> read(const WeightSource& source) const;
 };
 

@@ -146,7 +146,7 @@ class AttentionLayer {
   }
 
   void attend(const Task& task, Range pages, Partial partial, std::byte* queries) const {
-    const Product& product = choose_product(cache_.format(), task.queries(), c_.options.precise);
+    const Product& product = *c_.multiplier.method_for(cache_.format(), task.queries()).product;
     for (size_t query = 0; query < task.queries(); ++query) {
       c_.kernels.prepare[static_cast<size_t>(product.form)](query_of(op_.queries, task, query), op_.head_dim,
                                                             cache_.key_columns(), queries + query * query_bytes_);
@@ -188,9 +188,10 @@ class AttentionLayer {
       const std::byte* next = page + 1 < pages.end ? keys_of(page + 1) : values_of(pages.begin);
       const size_t before = (page - pages.begin) * kPageTokens;
       for (size_t key = 0; key < std::min(kPageTokens, keys.size() - before); key += tile_rows) {
-        multiply({keys_of(page) + key / c_.kernels.lanes * cache_.key_panel_bytes(), cache_.key_panel_bytes(),
-                  cache_.key_columns() / step_columns, queries + tile_queries.begin * query_bytes_, query_bytes_,
-                  scores + before + key, kStride, false, prefetch_distance(keys_of(page), next)});
+        multiply({&cache_.format(), keys_of(page) + key / c_.kernels.lanes * cache_.key_panel_bytes(),
+                  cache_.key_panel_bytes(), cache_.key_columns() / step_columns,
+                  queries + tile_queries.begin * query_bytes_, query_bytes_, scores + before + key, kStride, false,
+                  prefetch_distance(keys_of(page), next)});
       }
     }
 
@@ -212,10 +213,11 @@ class AttentionLayer {
       const std::byte* next = page + 1 < pages.end ? values_of(page + 1) : keys_of(std::min(page + 1, pages_end - 1));
       const size_t before = (page - pages.begin) * kPageTokens;
       for (size_t row = 0; row < cache_.value_rows(); row += tile_rows) {
-        multiply({values_of(page) + row / c_.kernels.lanes * cache_.value_panel_bytes(), cache_.value_panel_bytes(),
-                  std::min(kPageTokens, count - before) / step_columns, weights + prepared_bytes(product.form, before),
-                  prepared_bytes(product.form, kStride), partial.sums + tile_queries.begin * cache_.value_rows() + row,
-                  cache_.value_rows(), true, prefetch_distance(values_of(page), next)});
+        multiply({&cache_.format(), values_of(page) + row / c_.kernels.lanes * cache_.value_panel_bytes(),
+                  cache_.value_panel_bytes(), std::min(kPageTokens, count - before) / step_columns,
+                  weights + prepared_bytes(product.form, before), prepared_bytes(product.form, kStride),
+                  partial.sums + tile_queries.begin * cache_.value_rows() + row, cache_.value_rows(), true,
+                  prefetch_distance(values_of(page), next)});
       }
     }
   }

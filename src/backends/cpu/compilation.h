@@ -26,6 +26,7 @@ struct Compilation {
   Schedule schedule;
   Batch batch;
   std::map<RotationId, Buffer*> rotation_tables;
+  uint64_t expert_bytes_sent = 0;
 
   size_t most_rows(Rows rows) const {
     return rows == Rows::tokens ? options.limits.tokens : options.limits.output_rows;
@@ -48,11 +49,19 @@ void compile(Compilation& c, const op::Norm& norm);
 void compile(Compilation& c, std::span<const op::Linear> linears);  // Of one input.
 void compile(Compilation& c, const op::Gate& gate);
 void compile(Compilation& c, const op::Rope& rope);
+void compile(Compilation& c, const op::ScaleByPosition& scaling);
 void compile(Compilation& c, const op::Attention& attention);
+void compile(Compilation& c, const op::Convolution& convolution);
+void compile(Compilation& c, const op::DeltaRule& rule);
+void compile(Compilation& c, const op::Route& route);
+void compile(Compilation& c, const op::Experts& experts);
+void compile(Compilation& c, const op::Combine& combine);
+void compile(Compilation& c, const op::SoftCap& cap);
 void compile(Compilation& c, const op::Mix& mix);
 void compile(Compilation& c, const op::PickRows& pick);
 void compile(Compilation& c, const op::Sample& sample);
 void compile(Compilation& c, const op::AllSum& sum);
+void compile(Compilation& c, const op::AllGather& gather);
 void compile(Compilation& c, const op::Send& send);
 void compile(Compilation& c, const op::Receive& receive);
 

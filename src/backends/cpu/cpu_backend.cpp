@@ -29,7 +29,8 @@ Compilation::Compilation(const Program& compiled, const WeightSource& source, co
 
 namespace {
 
-// Neighbouring products of one input share its preparation and one phase.
+// Neighbouring products of one input share its preparation and one phase. A router has a phase to itself: the order of
+// a product's sums depends on its neighbours, which differ between ranks, and all ranks must pick the same experts.
 void compile_operations(Compilation& c) {
   std::vector<op::Linear> linears;
   const auto flush = [&] {
@@ -41,7 +42,9 @@ void compile_operations(Compilation& c) {
         [&]<class Op>(const Op& each) {
           if constexpr (std::is_same_v<Op, op::Linear>) {
             if (!linears.empty() && linears[0].in != each.in) flush();
+            if (c[each.weight]->is_router) flush();
             linears.push_back(each);
+            if (c[each.weight]->is_router) flush();
           } else {
             flush();
             compile(c, each);
@@ -66,6 +69,8 @@ class CpuBackend final : public Backend {
     const size_t threads = compiled_.pool.size();
     return fmt::format("cpu ({}, {} thread{})", compiled_.kernels.name, threads, threads == 1 ? "" : "s");
   }
+
+  uint64_t expert_bytes_sent() const override { return compiled_.expert_bytes_sent; }
 
   void run(const Step& step, StepResult& result) override {
     result.samples.clear();

@@ -16,10 +16,32 @@ std::span<float> whole(const Compilation& c, Value value) {
 }  // namespace
 
 void compile(Compilation& c, const op::AllSum& sum) {
-  const auto precision = c.options.precise ? SumPrecision::exact : SumPrecision::bf16_when_large;
-  c.schedule.add_lone_task(c.program[sum.in].rows, {c[sum.in], c[sum.out]}, [&c, sum, precision] {
+  const bool exact = c.options.precise || sum.cargo == op::Cargo::choices;
+  c.schedule.add_lone_task(c.program[sum.in].rows, {c[sum.in], c[sum.out]}, [&c, sum, exact] {
+    const uint64_t sent_before = c.group.bytes_sent();
     std::ranges::copy(whole(c, sum.in), whole(c, sum.out).begin());
-    c.group.all_sum(c.program.share.team, whole(c, sum.out), precision);
+    c.group.all_sum(c.program.share.team, whole(c, sum.out),
+                    exact ? SumPrecision::exact : SumPrecision::bf16_when_large);
+    if (sum.cargo == op::Cargo::expert_outputs) c.expert_bytes_sent += c.group.bytes_sent() - sent_before;
+  });
+}
+
+void compile(Compilation& c, const op::AllGather& gather) {
+  const ValueType type = c.program[gather.out];
+  Buffer* parts = &c.schedule.new_buffer(c.most_rows(type.rows), type.width * sizeof(float));  // [member][row][column]
+  std::vector<size_t> offsets(gather.offsets.size());
+  c.schedule.add_lone_task(type.rows, {c[gather.in], parts}, [&c, &gather, type, parts, offsets]() mutable {
+    const size_t rows = c.batch.count(type.rows);
+    for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = rows * gather.offsets[i] * sizeof(float);
+    std::ranges::copy(std::as_bytes(whole(c, gather.in)), parts->data + offsets[c.program.share.member()]);
+    c.group.all_gather(c.program.share.team, {parts->data, offsets.back()}, offsets);
+  });
+  Buffer* out = c[gather.out];
+  c.schedule.add_row_task(type.rows, {parts, out}, [&c, &gather, type, parts, out](size_t row, const Worker&) {
+    for (size_t member = 0; member + 1 < gather.offsets.size(); ++member) {
+      const size_t first = gather.offsets[member], width = gather.offsets[member + 1] - first;
+      std::copy_n(parts->row(0) + c.batch.count(type.rows) * first + row * width, width, out->row(row) + first);
+    }
   });
 }
 

@@ -14,8 +14,8 @@ void compile(Compilation& c, std::span<const op::Linear> linears) {
   const Rows rows = c.program[linears[0].in].rows;
   std::vector<const PackedMatrix*> matrices;
   for (const op::Linear& linear : linears) matrices.push_back(c[linear.weight]);
-  const auto state = std::make_shared<State>(
-      State{PreparedRows(c.schedule, c.most_rows(rows), matrices, c.kernels, c.options.precise)});
+  const auto state =
+      std::make_shared<State>(State{PreparedRows(c.schedule, c.most_rows(rows), matrices, c.multiplier)});
   for (const op::Linear& linear : linears) {
     state->outputs.push_back(c[linear.out]);
     state->jobs.push_back({.matrix = c[linear.weight], .input = &state->input, .bias = c[linear.bias]});

@@ -17,7 +17,7 @@ size_t stored_bytes(const PackedMatrix& matrix) {
 void pack_band(const PackedMatrix& matrix, const MatrixBlock& band, size_t first_row, size_t lanes) {
   for (size_t i = 0; i < band.rows; ++i) {
     const size_t row = first_row + i;
-    matrix.format->pack(band, i, row % lanes, matrix.panels + row / lanes * matrix.panel_bytes());
+    matrix.format->pack(*matrix.format, band, i, row % lanes, matrix.panels + row / lanes * matrix.panel_bytes());
     matrix.row_scales[row] = band.row_scales[i] * matrix.format->unit;
   }
 }
@@ -25,11 +25,11 @@ void pack_band(const PackedMatrix& matrix, const MatrixBlock& band, size_t first
 }  // namespace
 
 void PackedMatrix::read_row(size_t row, size_t lanes, std::byte* scratch, float* out) const {
-  auto* expanded = reinterpret_cast<float*>(scratch);
+  const auto* expanded = reinterpret_cast<const float*>(scratch);
   const size_t steps_at_once = kRowScratchBytes / (format->step_columns * lanes * sizeof(float));
   for (size_t step = 0; step < steps; step += steps_at_once) {
     const size_t count = std::min(steps_at_once, steps - step), first = step * format->step_columns;
-    format->expand(panels + row / lanes * panel_bytes() + step * format->step_bytes, count, expanded);
+    format->expand_to_f32(*format, panels + row / lanes * panel_bytes() + step * format->step_bytes, count, scratch);
     for (size_t k = 0; k < std::min(count * format->step_columns, columns - first); ++k) {
       out[first + k] = expanded[k * lanes + row % lanes] * row_scales[row];
     }
@@ -46,7 +46,7 @@ PackedMatrices::PackedMatrices(std::span<const WeightSlice> slices, const Weight
       fail("tensor {} is {}, which the CPU back end cannot run", slice.spec.name, slice.format.name());
     const size_t rows = slice.row_count(), columns = slice.columns.size();
     matrices_.push_back({format, rows, columns, divide_up(rows, kTilePanels * kernels.lanes),
-                         divide_up(columns, format->step_columns)});
+                         divide_up(columns, format->step_columns), slice.spec.role == WeightRole::router});
     bytes += stored_bytes(matrices_.back());
     band_rows.push_back(round_up(divide_up(kBandValues, columns), kernels.lanes));
     bands_before.push_back(bands_before.back() + divide_up(rows, band_rows.back()));

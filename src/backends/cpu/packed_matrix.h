@@ -16,6 +16,7 @@ struct PackedMatrix {
   const FormatKernels* format;
   size_t rows, columns;
   size_t tiles, steps;  // Steps in a panel.
+  bool is_router;       // Its activations are never rounded: a near tie would pick another expert.
   std::byte* panels;
   float* row_scales;  // [rows], including the format's unit.
 

@@ -17,60 +17,67 @@ struct alignas(kCacheLine) TileSums {
 
 }  // namespace
 
-const Product& choose_product(const FormatKernels& format, size_t tokens, bool precise) {
-  const bool rounds = !precise && format.rounded.tokens != 0 && tokens >= format.rounded_from_tokens;
-  return rounds ? format.rounded : format.exact;
-}
-
 PreparedRows::PreparedRows(Schedule& schedule, size_t most_rows, std::span<const PackedMatrix* const> matrices,
-                           const Kernels& kernels, bool precise)
-    : kernels_(&kernels), precise_(precise), columns_(matrices[0]->columns) {
+                           const Multiplier& multiplier)
+    : multiplier_(&multiplier), columns_(matrices[0]->columns) {
+  std::array<bool, kForms> is_needed{};
   for (const PackedMatrix* matrix : matrices) {
+    const auto is_alike = [&](const PackedMatrix* other) {
+      return other->format == matrix->format && other->is_router == matrix->is_router;
+    };
+    if (std::ranges::any_of(kinds_, is_alike)) continue;
+    kinds_.push_back(matrix);
     padded_columns_ = std::max(padded_columns_, matrix->padded_columns());
-    if (std::ranges::count(formats_, matrix->format) == 0) formats_.push_back(matrix->format);
+    for (size_t tokens = 1; tokens <= most_rows; ++tokens) {
+      is_needed[static_cast<size_t>(multiplier.method_for(*matrix, tokens).product->form)] = true;
+    }
   }
-  for (const Form form : {Form::f32, Form::bf16, Form::int8}) {
-    const bool is_needed = std::ranges::any_of(formats_, [&](const FormatKernels* format) {
-      return choose_product(*format, 1, precise).form == form ||
-             choose_product(*format, most_rows, precise).form == form;
-    });
+  for (size_t form = 0; form < kForms; ++form) {
     // An odd number of cache lines keeps the rows of a tile in different cache sets.
-    const size_t lines = divide_up(prepared_bytes(form, padded_columns_), kCacheLine) | 1;
-    buffers_.push_back(&schedule.new_buffer(is_needed ? most_rows : 0, lines * kCacheLine));
+    const size_t lines = divide_up(prepared_bytes(static_cast<Form>(form), padded_columns_), kCacheLine) | 1;
+    buffers_.push_back(&schedule.new_buffer(is_needed[form] ? most_rows : 0, lines * kCacheLine));
   }
 }
 
 void PreparedRows::set(size_t index, const float* values, size_t tokens) const {
   std::array<bool, kForms> done{};
-  for (const FormatKernels* format : formats_) {
-    const auto form = static_cast<size_t>(choose_product(*format, tokens, precise_).form);
+  for (const PackedMatrix* matrix : kinds_) {
+    const auto form = static_cast<size_t>(multiplier_->method_for(*matrix, tokens).product->form);
     if (!std::exchange(done[form], true)) {
-      kernels_->prepare[form](values, columns_, padded_columns_, buffers_[form]->row_data(index));
+      multiplier_->kernels().prepare[form](values, columns_, padded_columns_, buffers_[form]->row_data(index));
     }
   }
 }
 
 // How one job is cut into pieces of work.
 struct Multiplier::Blocking {
-  const Product* product;
-  const FormatKernels* expanded;  // The format to which blocks of weights are expanded, or null.
-  size_t steps, tiles, tokens;    // In a block.
+  Method method;
+  size_t steps, tiles, tokens;  // In a block.
   size_t tile_blocks, token_blocks;
 };
+
+Multiplier::Multiplier(const Kernels& kernels, bool precise)
+    : kernels_(kernels), f32_(kernels.for_format(kF32)), bf16_(kernels.for_format(kBf16)), precise_(precise) {}
+
+Method Multiplier::method_for(const FormatKernels& format, size_t tokens, bool exact) const {
+  const auto rounds = [&](const FormatKernels& each) {
+    return !precise_ && !exact && tokens >= each.rounded_from_tokens;
+  };
+  if (rounds(format)) return {&format, &format.rounded};
+  if (tokens <= format.exact_up_to_tokens) return {&format, &format.exact};
+  if (format.expand_to_bf16 != nullptr && rounds(*bf16_)) return {bf16_, &bf16_->rounded, format.expand_to_bf16};
+  return {f32_, &f32_->exact, format.expand_to_f32};
+}
 
 size_t Multiplier::scratch_bytes() { return kWeightBlockBytes; }
 
 Multiplier::Blocking Multiplier::blocking_for(const ProductJob& job, size_t threads) const {
   const PackedMatrix& matrix = *job.matrix;
   const FormatKernels& format = *matrix.format;
-  Blocking blocking{&choose_product(format, job.tokens, precise_), nullptr};
-  size_t step_bytes = format.step_bytes;
-  if (blocking.product->tokens == 0) {
-    blocking.expanded = kernels_.for_format(kF32);
-    blocking.product = &blocking.expanded->exact;
-    step_bytes = format.step_columns / blocking.expanded->step_columns * blocking.expanded->step_bytes;
-  }
-  const size_t most_steps = std::min(kActivationRowBytes / prepared_bytes(blocking.product->form, format.step_columns),
+  Blocking blocking{method_for(matrix, job.tokens)};
+  const Method& method = blocking.method;
+  const size_t step_bytes = format.step_columns / method.format->step_columns * method.format->step_bytes;
+  const size_t most_steps = std::min(kActivationRowBytes / prepared_bytes(method.product->form, format.step_columns),
                                      kWeightBlockBytes / (kTilePanels * step_bytes));
   blocking.steps = divide_up(matrix.steps, divide_up(matrix.steps, most_steps));
 
@@ -81,14 +88,15 @@ Multiplier::Blocking Multiplier::blocking_for(const ProductJob& job, size_t thre
   blocking.tile_blocks = divide_up(matrix.tiles, blocking.tiles);
   constexpr size_t kFewestTokens = 48;
   const size_t tokens = std::max(kFewestTokens, divide_up(job.tokens, divide_up(pieces, blocking.tile_blocks)));
-  blocking.tokens = round_up(tokens, blocking.product->tokens);
+  blocking.tokens = round_up(tokens, method.product->tokens);
   blocking.token_blocks = divide_up(job.tokens, blocking.tokens);
   return blocking;
 }
 
 void Multiplier::run(std::span<const ProductJob> jobs, const Worker& worker) const {
   const bool one_pass = std::ranges::all_of(jobs, [&](const ProductJob& job) {
-    return job.tokens <= choose_product(*job.matrix->format, job.tokens, precise_).tokens;
+    const Method method = method_for(*job.matrix, job.tokens);
+    return method.expand == nullptr && job.tokens <= method.product->tokens;
   });
   one_pass ? run_streaming(jobs, worker) : run_blocked(jobs, worker);
 }
@@ -104,11 +112,11 @@ void Multiplier::run_streaming(std::span<const ProductJob> jobs, const Worker& w
     const auto tile_at = [&](size_t offset) {
       return std::min(divide_up(offset - std::min(offset, before), matrix.panel_bytes()), matrix.tiles);
     };
-    const Product& product = choose_product(*matrix.format, job.tokens, precise_);
+    const Product& product = *method_for(matrix, job.tokens).product;
     const Buffer& input = job.input->in_form(product.form);
     for (size_t tile = tile_at(share.begin), end = tile_at(share.end); tile < end; ++tile) {
-      product.tiles[job.tokens - 1]({matrix.panels + tile * matrix.panel_bytes(), matrix.run_bytes(), matrix.steps,
-                                     input.row_data(job.first_input), input.row_bytes, sums.values,
+      product.tiles[job.tokens - 1]({matrix.format, matrix.panels + tile * matrix.panel_bytes(), matrix.run_bytes(),
+                                     matrix.steps, input.row_data(job.first_input), input.row_bytes, sums.values,
                                      kTilePanels * kernels_.lanes, false, kStreamPrefetchBytes});
       kernels_.store_tile({sums.values, job.tokens, tile * kernels_.lanes, matrix.tiles * kernels_.lanes, matrix.rows,
                            matrix.row_scales, job.bias, job.out, false});
@@ -138,21 +146,22 @@ void Multiplier::run_block(const ProductJob& job, const Blocking& blocking, Rang
                            std::byte* scratch) const {
   const PackedMatrix& matrix = *job.matrix;
   const FormatKernels& format = *matrix.format;
-  const Product& product = *blocking.product;
+  const Method& method = blocking.method;
+  const Product& product = *method.product;
   const Buffer& input = job.input->in_form(product.form);
   TileSums sums;
   for (size_t step = 0; step < matrix.steps; step += blocking.steps) {
     const size_t steps = std::min(blocking.steps, matrix.steps - step);
     const std::byte* weights = matrix.panels + tiles.begin * matrix.panel_bytes() + step * format.step_bytes;
-    Tile tile{weights, matrix.run_bytes(), steps, nullptr, input.row_bytes, sums.values, kTilePanels * kernels_.lanes,
-              false,   kBlockPrefetchBytes};
+    Tile tile{method.format,   weights,     matrix.run_bytes(),           steps, nullptr,
+              input.row_bytes, sums.values, kTilePanels * kernels_.lanes, false, kBlockPrefetchBytes};
     size_t tile_stride = matrix.panel_bytes();
-    if (blocking.expanded != nullptr) {
-      tile.steps = steps * format.step_columns / blocking.expanded->step_columns;
-      tile.panel_stride = tile.steps * blocking.expanded->step_bytes;
+    if (method.expand != nullptr) {
+      tile.steps = steps * format.step_columns / method.format->step_columns;
+      tile.panel_stride = tile.steps * method.format->step_bytes;
       for (size_t i = 0; i < tiles.size() * kTilePanels; ++i) {
-        format.expand(weights + i / kTilePanels * tile_stride + i % kTilePanels * matrix.run_bytes(), steps,
-                      reinterpret_cast<float*>(scratch + i * tile.panel_stride));
+        method.expand(format, weights + i / kTilePanels * tile_stride + i % kTilePanels * matrix.run_bytes(), steps,
+                      scratch + i * tile.panel_stride);
       }
       weights = scratch;
       tile_stride = kTilePanels * tile.panel_stride;

@@ -9,14 +9,20 @@
 
 namespace yoke::cpu {
 
-// The product of a format to use for so many tokens. If it has no tiles, the panels are to be expanded.
-const Product& choose_product(const FormatKernels& format, size_t tokens, bool precise);
+// How to multiply a format by some number of tokens.
+struct Method {
+  const FormatKernels* format;  // Of the panels that `product` reads.
+  const Product* product;
+  FormatKernels::Expand expand = nullptr;  // What turns the stored panels into those, if they differ.
+};
+
+class Multiplier;
 
 // Rows of activations, converted to the forms that some matrices of the same width need.
 class PreparedRows {
  public:
   PreparedRows(Schedule& schedule, size_t most_rows, std::span<const PackedMatrix* const> matrices,
-               const Kernels& kernels, bool precise);
+               const Multiplier& multiplier);
 
   const std::vector<Buffer*>& buffers() const { return buffers_; }
   // Row `index` will be multiplied in a job of `tokens` rows.
@@ -24,11 +30,10 @@ class PreparedRows {
   const Buffer& in_form(Form form) const { return *buffers_[static_cast<size_t>(form)]; }
 
  private:
-  const Kernels* kernels_;
-  bool precise_;
+  const Multiplier* multiplier_;
   size_t columns_, padded_columns_ = 0;
-  std::vector<const FormatKernels*> formats_;
-  std::vector<Buffer*> buffers_;  // For each Form.
+  std::vector<const PackedMatrix*> kinds_;  // One for each way of multiplying.
+  std::vector<Buffer*> buffers_;            // For each Form.
 };
 
 // out[tokens][matrix.rows] = input[first_input onwards] * transpose(matrix) + bias
@@ -42,7 +47,13 @@ struct ProductJob {
 
 class Multiplier {
  public:
-  Multiplier(const Kernels& kernels, bool precise) : kernels_(kernels), precise_(precise) {}
+  Multiplier(const Kernels& kernels, bool precise);
+
+  const Kernels& kernels() const { return kernels_; }
+  Method method_for(const FormatKernels& format, size_t tokens, bool exact = false) const;
+  Method method_for(const PackedMatrix& matrix, size_t tokens) const {
+    return method_for(*matrix.format, tokens, matrix.is_router);
+  }
 
   static size_t scratch_bytes();
 
@@ -57,6 +68,7 @@ class Multiplier {
   void run_block(const ProductJob& job, const Blocking& blocking, Range tiles, Range tokens, std::byte* scratch) const;
 
   const Kernels& kernels_;
+  const FormatKernels *f32_, *bf16_;
   bool precise_;
 };
 

@@ -69,8 +69,12 @@ void compile(Compilation& c, const op::Gate& gate) {
   Buffer *in = c[gate.in], *gates = c[gate.gate], *out = c[gate.out];
   const ValueType type = c.program[gate.in];
   const auto run = gate.activation == op::Activation::silu ? c.kernels.silu_gate : c.kernels.sigmoid_gate;
-  c.schedule.add_row_task(type.rows, {in, gates, out}, [=](size_t row, const Worker&) {
-    run(in->row(row), gates->row(row), type.width, out->row(row));
+  const bool is_one_gate = c.program[gate.gate].width == 1;
+  c.schedule.add_row_task(type.rows, {in, gates, out}, [=, scale = c.kernels.scale](size_t row, const Worker&) {
+    if (!is_one_gate) return run(in->row(row), gates->row(row), type.width, out->row(row));
+    float factor = 1;
+    run(&factor, gates->row(row), 1, &factor);
+    scale(in->row(row), factor, type.width, false, out->row(row));
   });
 }
 
@@ -85,6 +89,24 @@ void compile(Compilation& c, const op::Rope& rope) {
       rotate(head, table->row(row), table->row(row) + pairs, pairs, out->row(row) + first);
       std::copy(head + 2 * pairs, head + rope.head_dim, out->row(row) + first + 2 * pairs);
     }
+  });
+}
+
+void compile(Compilation& c, const op::ScaleByPosition& scaling) {
+  Buffer *in = c[scaling.in], *out = c[scaling.out];
+  const size_t width = c.program[scaling.in].width;
+  c.schedule.add_row_task(Rows::tokens, {in, out}, [&c, scaling, in, out, width](size_t row, const Worker&) {
+    const size_t periods = c.batch.rows[row].position / scaling.period;
+    c.kernels.scale(in->row(row), 1 + scaling.beta * std::log1p(static_cast<float>(periods)), width, false,
+                    out->row(row));
+  });
+}
+
+void compile(Compilation& c, const op::SoftCap& cap) {
+  Buffer *in = c[cap.in], *out = c[cap.out];
+  const ValueType type = c.program[cap.in];
+  c.schedule.add_row_task(type.rows, {in, out}, [=, run = c.kernels.soft_cap](size_t row, const Worker&) {
+    run(in->row(row), cap.scale, cap.cap, type.width, out->row(row));
   });
 }
 

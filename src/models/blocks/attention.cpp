@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "models/blocks/layers.h"
 
 namespace yoke {
 
@@ -22,39 +21,84 @@ AttentionSettings AttentionSettings::read(const Config& config, std::optional<si
   return settings;
 }
 
-Value attention(ProgramBuilder& builder, const std::string& module, Value in, const AttentionSettings& settings) {
-  const size_t hidden = builder.width(in), head_dim = settings.head_dim;
-  const size_t heads_per_kv = settings.heads / settings.kv_heads;
-  const Projection output{module + ".o_proj", hidden, settings.heads * head_dim, settings.output_bias};
+namespace {
 
-  const bool repeats_kv = builder.share().team.size() > settings.kv_heads;
-  const Range own = builder.split_columns(output.weight(), repeats_kv ? head_dim : heads_per_kv * head_dim);
-  if (own.empty()) return absent_block(builder, hidden);
-  const size_t first_head = own.begin / head_dim;
-  const Range own_kv = Range{first_head / heads_per_kv, divide_up(own.end / head_dim, heads_per_kv)}.scaled(head_dim);
+struct Projected {
+  Value queries, keys, values;
+  std::optional<Value> gate;
+};
 
-  const auto project = [&](const char* name, size_t heads, Range rows, Held held) {
-    return column_layer(builder, {module + name, heads * head_dim, hidden, settings.qkv_bias}, in, rows, held);
+Projected project(ProgramBuilder& builder, const std::string& module, Value in, const AttentionSettings& settings,
+                  const HeadShare& own) {
+  using Gate = AttentionSettings::Gate;
+  const size_t head_dim = settings.head_dim, width = settings.heads * head_dim, kv_width = settings.kv_heads * head_dim;
+  const Range rows = own.heads.scaled(head_dim), kv_rows = own.groups.scaled(head_dim);
+  const auto layer = [&](const char* name, size_t outputs, const std::vector<Range>& own_rows,
+                         Held held = Held::alone) {
+    return column_layer(builder, {module + name, outputs, builder.width(in), settings.qkv_bias}, in, own_rows, held);
   };
-  const Held kv_held = repeats_kv ? Held::repeated : Held::alone;
-  Value queries = project(".q_proj", settings.heads, own, Held::alone);
-  Value keys = project(".k_proj", settings.kv_heads, own_kv, kv_held);
-  const Value values = project(".v_proj", settings.kv_heads, own_kv, kv_held);
-  if (settings.qk_norm_epsilon) {
-    queries = rms_norm(builder, module + ".q_norm", queries, head_dim, *settings.qk_norm_epsilon);
-    keys = rms_norm(builder, module + ".k_norm", keys, head_dim, *settings.qk_norm_epsilon);
+
+  if (settings.gate == Gate::qkvg_proj) {
+    const auto part = [&](Range own_rows, size_t first, Held held) {
+      return layer(".qkvg_proj", 2 * (width + kv_width), {own_rows.shifted(first)}, held);
+    };
+    return {part(rows, 0, Held::alone), part(kv_rows, width, own.groups_held),
+            part(kv_rows, width + kv_width, own.groups_held), part(rows, width + 2 * kv_width, Held::alone)};
   }
-  const Value attended = builder.attention({
-      .queries = builder.rope(queries, settings.rotation, head_dim),
-      .keys = builder.rope(keys, settings.rotation, head_dim),
+  Projected result{.keys = layer(".k_proj", kv_width, {kv_rows}, own.groups_held),
+                   .values = layer(".v_proj", kv_width, {kv_rows}, own.groups_held)};
+  if (settings.gate == Gate::in_q_proj) {
+    const auto halves = [&](size_t half) {
+      std::vector<Range> ranges;
+      for (size_t head = own.heads.begin; head < own.heads.end; ++head) {
+        ranges.push_back(Range{0, head_dim}.shifted((2 * head + half) * head_dim));
+      }
+      return ranges;
+    };
+    result.queries = layer(".q_proj", 2 * width, halves(0));
+    result.gate = layer(".q_proj", 2 * width, halves(1));
+    return result;
+  }
+  result.queries = layer(".q_proj", width, {rows});
+  if (settings.gate == Gate::gate_proj) {
+    result.gate = column_layer(builder, {module + ".gate_proj", width, builder.width(in)}, in, {rows});
+  }
+  return result;
+}
+
+}  // namespace
+
+Value attention(ProgramBuilder& builder, const std::string& module, Value in, const AttentionSettings& settings) {
+  const size_t head_dim = settings.head_dim, heads_per_kv = settings.heads / settings.kv_heads;
+  const Projection output{module + ".o_proj", builder.width(in), settings.heads * head_dim, settings.output_bias};
+  const HeadShare own = split_heads(builder, output, head_dim, heads_per_kv);
+  if (own.heads.empty()) return builder.all_sum(builder.zeros(output.outputs));
+
+  auto [queries, keys, values, gate] = project(builder, module, in, settings, own);
+  if (settings.qk_norm) {
+    queries = rms_norm(builder, module + ".q_norm", queries, head_dim, *settings.qk_norm, settings.query_norm_scale);
+    keys = rms_norm(builder, module + ".k_norm", keys, head_dim, *settings.qk_norm);
+  }
+  if (!settings.rotation.frequencies.empty()) {
+    queries = builder.rope(queries, settings.rotation, head_dim);
+    keys = builder.rope(keys, settings.rotation, head_dim);
+  }
+  if (settings.growth_beta != 0)
+    queries = builder.scale_by_position(queries, settings.growth_beta, settings.growth_period);
+
+  Value heads = builder.attention({
+      .queries = queries,
+      .keys = keys,
       .values = values,
       .head_dim = head_dim,
       .heads_per_kv = heads_per_kv,
-      .head_offset = first_head % heads_per_kv,
+      .head_offset = own.head_offset,
       .scale = 1 / std::sqrt(static_cast<float>(head_dim)),
       .window = settings.window,
   });
-  return row_layer(builder, output, attended, own);
+  if (settings.output_norm) heads = rms_norm(builder, module + ".o_norm", heads, head_dim, *settings.output_norm);
+  if (gate) heads = builder.gate(heads, *gate, op::Activation::sigmoid);
+  return builder.all_sum(row_layer(builder, output, heads, own.heads.scaled(head_dim)));
 }
 
 }  // namespace yoke

@@ -8,9 +8,9 @@ Value gated_mlp(ProgramBuilder& builder, const std::string& module, Value in, si
   const size_t hidden = builder.width(in);
   const Projection down{module + ".down_proj", hidden, intermediate, has_bias};
   const Range own = builder.split_columns(down.weight());
-  if (own.empty()) return absent_block(builder, hidden);
-  const Value gate = column_layer(builder, {module + ".gate_proj", intermediate, hidden, has_bias}, in, own);
-  const Value up = column_layer(builder, {module + ".up_proj", intermediate, hidden, has_bias}, in, own);
+  if (own.empty()) return builder.zeros(hidden);
+  const Value gate = column_layer(builder, {module + ".gate_proj", intermediate, hidden, has_bias}, in, {own});
+  const Value up = column_layer(builder, {module + ".up_proj", intermediate, hidden, has_bias}, in, {own});
   return row_layer(builder, down, builder.gate(up, gate, op::Activation::silu), own);
 }
 

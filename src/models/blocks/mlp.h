@@ -6,7 +6,8 @@
 
 namespace yoke {
 
-// down_proj(silu(gate_proj(in)) * up_proj(in)), split over the team along the intermediate width.
-Value gated_mlp(ProgramBuilder& builder, const std::string& module, Value in, size_t intermediate, bool has_bias);
+// This rank's term of down_proj(silu(gate_proj(in)) * up_proj(in)), which is split along the intermediate width.
+Value gated_mlp(ProgramBuilder& builder, const std::string& module, Value in, size_t intermediate,
+                bool has_bias = false);
 
 }  // namespace yoke

@@ -9,11 +9,6 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-// As in transformers, the older key wins.
-Config rope_section(const Config& config) {
-  return config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-}
-
 const char* type_key(const Config& rope) { return rope.has("rope_type") ? "rope_type" : "type"; }
 
 double original_context(const Config& config, const Config& rope) {
@@ -55,6 +50,10 @@ void apply_yarn(Rotation& rotation, const Config& rope, double original, double 
 }
 
 }  // namespace
+
+Config rope_section(const Config& config) {
+  return config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
 
 Rotation read_rotation(const Config& config, size_t dimensions, double default_theta) {
   const Config rope = rope_section(config);

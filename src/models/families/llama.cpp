@@ -2,12 +2,20 @@
 #include "models/families/families.h"
 
 namespace yoke {
+namespace {
+
+class Llama final : public Decoder {
+ public:
+  Llama(const Config& whole_config, const WeightSource& weights) : Decoder(whole_config, weights) {
+    attention_settings.qkv_bias = attention_settings.output_bias = config.flag("attention_bias", false);
+    mlp_bias = config.flag("mlp_bias", false);
+  }
+};
+
+}  // namespace
 
 std::unique_ptr<Model> make_llama(const Config& config, const WeightSource& weights) {
-  auto model = std::make_unique<Decoder>(config, weights);
-  model->attention_settings.qkv_bias = model->attention_settings.output_bias = config.flag("attention_bias", false);
-  model->mlp_bias = config.flag("mlp_bias", false);
-  return model;
+  return std::make_unique<Llama>(config, weights);
 }
 
 }  // namespace yoke

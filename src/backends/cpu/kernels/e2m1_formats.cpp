@@ -1,4 +1,4 @@
-// Products with NVFP4 weights.
+// Products with NVFP4 and MXFP4 weights. A step is four groups: one vector with each row's scales, then the codes.
 #include "backends/cpu/kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -11,8 +11,20 @@ HWY_BEFORE_NAMESPACE();
 namespace yoke::cpu::HWY_NAMESPACE {
 namespace {
 
-// A step is 64 columns: one vector with four scales for each row, then eight vectors of codes.
-constexpr size_t kStepColumns = 64, kBlocks = kStepColumns / Int8Block::kColumns, kBytesPerStep = 9 * kVectorBytes;
+// Both kinds of scales: where a row's four lie in the vector, and how they widen.
+struct Nvfp4Scales : E4m3Columns {
+  static constexpr WeightFormat kFormat = kNvfp4;
+};
+
+struct Mxfp4Scales {
+  static constexpr WeightFormat kFormat = kMxfp4;
+  static constexpr float kUnit = 1;
+  Bytes bytes;
+
+  static size_t byte_of(size_t lane, size_t group) { return lane * 4 + group; }
+  HWY_INLINE void set(Bytes scales) { bytes = scales; }
+  HWY_INLINE Floats get(size_t group) const { return e8m0_column(bytes, group); }
+};
 
 // 2 * value + 12, so that it is a small unsigned number.
 HWY_INLINE Bytes decode(Bytes codes, bool high) {
@@ -20,70 +32,79 @@ HWY_INLINE Bytes decode(Bytes codes, bool high) {
   return hn::TableLookupBytes(table, nibbles(codes, high));
 }
 
-void pack(const MatrixBlock& block, size_t row, size_t lane, std::byte* panel) {
-  const std::byte* scales = block.scales_of(row);
-  const std::byte* codes = block.codes_of(row);
-  for (size_t group = 0; group < block.columns / kNvfp4.group; ++group) {
-    std::byte* step = panel + group / kBlocks * kBytesPerStep;
-    step[E4m3Columns::byte_of(lane, group % kBlocks)] = scales[group];
-    for (size_t half = 0; half < 2; ++half) {
-      const uint32_t word = spread_nibbles(codes + group * 8 + half * 4);
-      std::memcpy(step + (1 + group % kBlocks * 2 + half) * kVectorBytes + lane * 4, &word, 4);
-    }
-  }
-}
+template <class Scales>
+struct Format : FixedStep<4 * Scales::kFormat.group, 1 + Scales::kFormat.group / 2>, IntegerTileShape {
+  using Format::FixedStep::FixedStep;
+  using Format::FixedStep::kColumns;
+  using Format::FixedStep::kStepBytes;
+  static constexpr size_t kGroup = Scales::kFormat.group, kBlocks = kColumns / Int8Block::kColumns;
 
-void expand(const std::byte* panel, size_t steps, float* out) {
-  for (; steps != 0; --steps, panel += kBytesPerStep) {
-    E4m3Columns scales;
-    scales.set(load_bytes(panel));
-    for (size_t quad = 0; quad < kStepColumns / 4; ++quad) {
-      const Bytes weights = decode(load_bytes(panel + (1 + quad / 2) * kVectorBytes), quad % 2 != 0);
-      const Floats scale = scales.get(quad / 4);
-      UNROLLED(k, 4) {
-        hn::Store(hn::Mul(hn::Sub(byte_column(weights, k), hn::Set(kFloats, 12)), scale), kFloats, out);
-        out += kLanes;
+  static void pack(const FormatKernels& /*format*/, const MatrixBlock& block, size_t row, size_t lane,
+                   std::byte* panel) {
+    const std::byte *scales = block.scales_of(row), *codes = block.codes_of(row);
+    for (size_t group = 0; group < block.columns / kGroup; ++group) {
+      std::byte* step = panel + group / 4 * kStepBytes;
+      step[Scales::byte_of(lane, group % 4)] = scales[group];
+      for (size_t i = 0; i < kGroup / 8; ++i, codes += 4) {
+        const uint32_t word = spread_nibbles(codes);
+        std::memcpy(step + (1 + group % 4 * kGroup / 8 + i) * kVectorBytes + lane * 4, &word, 4);
       }
     }
   }
-}
 
-struct Int8Step : IntegerTileShape {
-  static constexpr size_t kColumns = kStepColumns, kStepBytes = kBytesPerStep;
+  static void expand(const FormatKernels& /*format*/, const std::byte* panel, size_t steps, std::byte* expanded) {
+    for (auto* out = reinterpret_cast<float*>(expanded); steps != 0; --steps, panel += kStepBytes) {
+      Scales scales;
+      scales.set(load_bytes(panel));
+      for (size_t quad = 0; quad < kColumns / 4; ++quad, out += 4 * kLanes) {
+        const Bytes weights = decode(load_bytes(panel + (1 + quad / 2) * kVectorBytes), quad % 2 != 0);
+        const Floats scale = scales.get(4 * quad / kGroup);
+        UNROLLED(k, 4) {
+          hn::Store(hn::Mul(hn::Sub(byte_column(weights, k), hn::Set(kFloats, 12)), scale), kFloats, out + k * kLanes);
+        }
+      }
+    }
+  }
 
   template <size_t P, size_t T>
   static HWY_INLINE void run(const Cursor& at, Floats (&sums)[T][P]) {
-    E4m3Columns scales[P];
+    at.prefetch<P, 1>(0);
+    Scales scales[P];
     UNROLLED(p, P) scales[p].set(at.vector(p, 0));
-    ROLLED(b, kBlocks) {  // Each stage runs over the whole tile before the next, so that neighbours are independent.
-      Ints dots[T][P];
-      UNROLLED(quad, 4)
-        UNROLLED(p, P) {
-          const Bytes weights = decode(at.vector(p, 1 + 2 * b + quad / 2), quad % 2 != 0);
-          UNROLLED(t, T) {
-            const Ints activations = broadcast_word(&at.token<Int8Block>(t)[b].q[4 * quad]);
-            dots[t][p] = dot_add(weights, activations, quad == 0 ? hn::Zero(kInts) : dots[t][p]);
-          }
-        }
-      UNROLLED(t, T)
-        UNROLLED(p, P) dots[t][p] = dot_end(dots[t][p]);
+    ROLLED(b, kBlocks) {
+      at.prefetch<P, 2>(1 + 2 * b);
+      Floats dots[T][P];
+      block_dots(
+          at, b,
+          [&](size_t p, size_t quad) HWY_ATTR { return decode(at.vector(p, 1 + 2 * b + quad / 2), quad % 2 != 0); },
+          dots);
       UNROLLED(t, T)
         UNROLLED(p, P) {
           const Int8Block& block = at.token<Int8Block>(t)[b];
-          const Floats dot = hn::MulAdd(hn::ConvertTo(kFloats, dots[t][p]), hn::Set(kFloats, block.scale),
-                                        hn::Set(kFloats, block.e2m1_offset));
-          sums[t][p] = hn::MulAdd(dot, scales[p].get(b), sums[t][p]);
+          const Floats dot = hn::MulAdd(dots[t][p], hn::Set(kFloats, block.scale), hn::Set(kFloats, block.e2m1_offset));
+          sums[t][p] = hn::MulAdd(dot, scales[p].get(b / (kBlocks / 4)), sums[t][p]);
         }
     }
   }
-};
 
-constexpr FormatKernels kKernels = {kStepColumns, kBytesPerStep, E4m3Columns::kUnit / 2,   pack,
-                                    expand,       Product(),     make_product<Int8Step>(), 1};
+  static constexpr FormatKernels kernels() {
+    return {.stored = Scales::kFormat,
+            .step_columns = kColumns,
+            .step_bytes = kStepBytes,
+            .unit = Scales::kUnit / 2,
+            .pack = pack,
+            .expand_to_f32 = expand,
+            .rounded = make_product<Format>(),
+            .rounded_from_tokens = 1};
+  }
+};
 
 }  // namespace
 
-const FormatKernels* e2m1_format_kernels(const WeightFormat& format) { return format == kNvfp4 ? &kKernels : nullptr; }
+const FormatKernels* e2m1_format_kernels(const WeightFormat& format) {
+  static constexpr std::array kFormats = {Format<Nvfp4Scales>::kernels(), Format<Mxfp4Scales>::kernels()};
+  return find_format(kFormats, format);
+}
 
 }  // namespace yoke::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -16,12 +16,14 @@ namespace {
 
 const FormatKernels* for_format(const WeightFormat& format) {
   if (format.is_plain()) return plain_format_kernels(format);
-  return format.code == Element::e2m1 ? e2m1_format_kernels(format) : nullptr;
+  if (format.code == Element::e4m3) return e4m3_format_kernels(format);
+  return format.code == Element::e2m1 ? e2m1_format_kernels(format) : affine_format_kernels(format);
 }
 
 void fill_table(Kernels* kernels) {
   kernels->lanes = kLanes;
   kernels->for_format = for_format;
+  kernels->delta_strip = delta_strip;
   add_activation_kernels(*kernels);
   add_row_kernels(*kernels);
 }

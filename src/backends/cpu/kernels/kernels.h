@@ -35,8 +35,11 @@ struct alignas(32) Int8Block {
 constexpr size_t prepared_bytes(Form form, size_t columns) { return columns * (form == Form::f32 ? 4 : 2); }
 static_assert(prepared_bytes(Form::int8, Int8Block::kColumns) == sizeof(Int8Block));
 
+struct FormatKernels;
+
 // sums[token][panel * lanes + lane] = (or +=) the products of `steps` steps of four panels with each token's row.
 struct Tile {
+  const FormatKernels* format;
   const std::byte* weights;
   size_t panel_stride;  // Bytes.
   size_t steps;
@@ -55,15 +58,23 @@ struct Product {
 };
 
 struct FormatKernels {
+  // Turns steps of a panel into the same columns of a panel of a plain format.
+  using Expand = void (*)(const FormatKernels& format, const std::byte* panel, size_t steps, std::byte* out);
+
+  WeightFormat stored;
   size_t step_columns, step_bytes;  // A panel is a run of steps, the last one padded with zeros.
   float unit;                       // Sums and expanded values are too small by this factor.
   // Puts one row into its lane of a zeroed panel.
-  void (*pack)(const MatrixBlock& block, size_t row, size_t lane, std::byte* panel);
-  // Turns steps of a panel into the same columns of an FP32 panel, [column][lane].
-  void (*expand)(const std::byte* panel, size_t steps, float* out);
-  Product exact;    // On FP32 activations. Where there is none, the panels are expanded.
-  Product rounded;  // Faster, on rounded activations.
-  size_t rounded_from_tokens;
+  void (*pack)(const FormatKernels& format, const MatrixBlock& block, size_t row, size_t lane, std::byte* panel);
+  Expand expand_to_f32;             // [column][lane]
+  Expand expand_to_bf16 = nullptr;  // Where BF16 holds every value.
+
+  // On FP32 activations. Past `exact_up_to_tokens`, decoding weights for every tile costs more than expanding them.
+  Product exact;
+  size_t exact_up_to_tokens = 0;
+  // Faster, on rounded activations.
+  Product rounded;
+  size_t rounded_from_tokens = SIZE_MAX;
 };
 
 // out[token][row] = (or +=) sums * row_scales + bias, for the rows of one tile that lie inside the matrix.
@@ -81,6 +92,19 @@ struct TileOutput {
 // The running softmax of one query over the blocks of keys seen so far.
 struct SoftmaxState {
   float largest, total;
+};
+
+// One strip of the state of a delta-rule head, run through some tokens. Columns of the state do not interact.
+struct DeltaStrip {
+  float* state;  // [key_dim][kTilePanels * lanes]
+  size_t key_dim, columns, tokens;
+  const float *queries, *keys;  // Normalised.
+  const float* gates;           // The decay, then the write strength.
+  size_t prepared_stride;       // Floats from one token's queries, keys and gates to the next's.
+  const float* values;
+  size_t values_stride;
+  float* out;
+  size_t out_stride;
 };
 
 struct Kernels {
@@ -103,6 +127,11 @@ struct Kernels {
               size_t count, float* out);
   // out = (or +=) factor * in
   void (*scale)(const float* in, float factor, size_t count, bool accumulate, float* out);
+  void (*soft_cap)(const float* in, float scale, float cap, size_t count, float* out);
+  // out = silu(sum over j of taps[j] * inputs[j]), for `length` rows of each.
+  void (*convolve)(const float* const* inputs, const float* taps, size_t taps_stride, size_t length, size_t count,
+                   float* out);
+  void (*delta_strip)(const DeltaStrip& strip);
   // Rotates the pairs (i, i + pairs) of one head.
   void (*rotate)(const float* in, const float* cosines, const float* sines, size_t pairs, float* out);
 

@@ -25,8 +25,7 @@ struct F32 {
 struct F16 {
   static constexpr size_t kElementBytes = 2, kLaneBytes = 2;
   static HWY_INLINE Floats column(const std::byte* step, size_t k) {
-    constexpr hn::Rebind<hwy::float16_t, decltype(kFloats)> kHalves;
-    return hn::PromoteTo(kFloats, hn::Load(kHalves, reinterpret_cast<const hwy::float16_t*>(step) + k * kLanes));
+    return load_halves<hwy::float16_t>(step + k * kVectorBytes / 2);
   }
 };
 
@@ -39,7 +38,7 @@ struct Bf16 {  // Two adjacent columns share a lane: a shift or a mask widens ei
 };
 
 template <class Format>
-void pack(const MatrixBlock& block, size_t row, size_t lane, std::byte* panel) {
+void pack(const FormatKernels& /*format*/, const MatrixBlock& block, size_t row, size_t lane, std::byte* panel) {
   constexpr size_t kSize = Format::kLaneBytes;
   const std::byte* codes = block.codes_of(row);
   const size_t bytes = block.columns * Format::kElementBytes, whole = bytes / kSize;
@@ -48,13 +47,17 @@ void pack(const MatrixBlock& block, size_t row, size_t lane, std::byte* panel) {
 }
 
 template <class Format>
-struct ExactStep : FloatTileShape {
+constexpr size_t kStepVectors = kStepColumns * Format::kElementBytes / 4;
+
+template <class Format>
+struct ExactStep : FixedStep<kStepColumns, kStepVectors<Format>>, FloatTileShape {
+  using ExactStep::FixedStep::FixedStep;
   static constexpr Form kForm = Form::f32;
-  static constexpr size_t kColumns = kStepColumns, kStepBytes = kColumns * kLanes * Format::kElementBytes;
 
   template <size_t P, size_t T>
   static HWY_INLINE void run(const Cursor& at, Floats (&sums)[T][P]) {
-    UNROLLED(k, kColumns)
+    at.prefetch<P, kStepVectors<Format>>(0);
+    UNROLLED(k, kStepColumns)
       UNROLLED(t, T)
         UNROLLED(p, P) {
           sums[t][p] = hn::MulAdd(Format::column(at.panel(p), k), hn::Set(kFloats, at.token<float>(t)[k]), sums[t][p]);
@@ -63,7 +66,8 @@ struct ExactStep : FloatTileShape {
 };
 
 template <class Format>
-void expand(const std::byte* panel, size_t steps, float* out) {
+void expand(const FormatKernels& /*format*/, const std::byte* panel, size_t steps, std::byte* expanded) {
+  auto* out = reinterpret_cast<float*>(expanded);
   for (; steps != 0; --steps, panel += ExactStep<Format>::kStepBytes, out += kStepColumns * kLanes) {
     UNROLLED(k, kStepColumns) hn::Store(Format::column(panel, k), kFloats, out + k * kLanes);
   }
@@ -71,12 +75,13 @@ void expand(const std::byte* panel, size_t steps, float* out) {
 
 #if HWY_NATIVE_DOT_BF16
 // Twice the arithmetic of an FMA in one instruction, on activations rounded to BF16.
-struct Bf16DotStep : FloatTileShape {
+struct Bf16DotStep : FixedStep<kStepColumns, kStepVectors<Bf16>>, FloatTileShape {
+  using FixedStep::FixedStep;
   static constexpr Form kForm = Form::bf16;
-  static constexpr size_t kColumns = kStepColumns, kStepBytes = ExactStep<Bf16>::kStepBytes;
 
   template <size_t P, size_t T>
   static HWY_INLINE void run(const Cursor& at, Floats (&sums)[T][P]) {
+    at.prefetch<P, kStepVectors<Bf16>>(0);
     Floats unused = hn::Zero(kFloats);  // The native instruction keeps all in the first sum.
     UNROLLED(pair, kColumns / 2)
       UNROLLED(t, T)
@@ -87,28 +92,32 @@ struct Bf16DotStep : FloatTileShape {
         }
   }
 };
-constexpr Product kBf16Rounded = make_product<Bf16DotStep>();
-#else
-constexpr Product kBf16Rounded;
 #endif
 
-// With fewer tokens memory is the limit, so rounding would buy nothing.
-constexpr size_t kRoundedFromTokens = 3;
-
 template <class Format>
-constexpr FormatKernels kKernels = {kStepColumns,
-                                    ExactStep<Format>::kStepBytes,
-                                    1,
-                                    pack<Format>,
-                                    expand<Format>,
-                                    make_product<ExactStep<Format>>(),
-                                    std::is_same_v<Format, Bf16> ? kBf16Rounded : Product(),
-                                    kRoundedFromTokens};
+constexpr FormatKernels make_kernels(WeightFormat stored) {
+  FormatKernels kernels{.stored = stored,
+                        .step_columns = kStepColumns,
+                        .step_bytes = ExactStep<Format>::kStepBytes,
+                        .unit = 1,
+                        .pack = pack<Format>,
+                        .expand_to_f32 = expand<Format>,
+                        .exact = make_product<ExactStep<Format>>(),
+                        .exact_up_to_tokens = SIZE_MAX};
+#if HWY_NATIVE_DOT_BF16
+  if (stored == kBf16) {
+    kernels.rounded = make_product<Bf16DotStep>();
+    kernels.rounded_from_tokens = 3;  // With fewer, memory is the limit and rounding would buy nothing.
+  }
+#endif
+  return kernels;
+}
 
 }  // namespace
 
 const FormatKernels* plain_format_kernels(const WeightFormat& format) {
-  return format == kBf16 ? &kKernels<Bf16> : format == kF16 ? &kKernels<F16> : &kKernels<F32>;
+  static constexpr std::array kFormats = {make_kernels<F32>(kF32), make_kernels<F16>(kF16), make_kernels<Bf16>(kBf16)};
+  return find_format(kFormats, format);
 }
 
 }  // namespace yoke::cpu::HWY_NAMESPACE

@@ -64,6 +64,22 @@ void scale(const float* in, float factor, size_t count, bool accumulate, float* 
   });
 }
 
+void soft_cap(const float* in, float scale, float cap, size_t count, float* out) {
+  for_each_part(count, [&](auto part) HWY_ATTR {
+    const Floats x = hn::Mul(part.load(in), hn::Set(kFloats, scale / cap));
+    part.store(hn::IfThenElse(hn::IsFinite(x), hn::Mul(hn::Tanh(kFloats, x), hn::Set(kFloats, cap)), x), out);
+  });
+}
+
+void convolve(const float* const* inputs, const float* taps, size_t taps_stride, size_t length, size_t count,
+              float* out) {
+  for_each_part(count, [&](auto part) HWY_ATTR {
+    Floats sum = hn::Zero(kFloats);
+    for (size_t j = 0; j < length; ++j) sum = hn::MulAdd(part.load(inputs[j]), part.load(taps + j * taps_stride), sum);
+    part.store(hn::Mul(sum, sigmoid(sum)), out);
+  });
+}
+
 void rotate(const float* in, const float* cosines, const float* sines, size_t pairs, float* out) {
   for_each_part(pairs, [&](auto part) HWY_ATTR {
     const Floats x = part.load(in), y = part.load(in + pairs), cosine = part.load(cosines), sine = part.load(sines);
@@ -102,6 +118,8 @@ void add_row_kernels(Kernels& kernels) {
   kernels.sigmoid_gate = gate<false>;
   kernels.mix = mix;
   kernels.scale = scale;
+  kernels.soft_cap = soft_cap;
+  kernels.convolve = convolve;
   kernels.rotate = rotate;
   kernels.fold_scores = fold_scores;
 }

@@ -35,10 +35,20 @@ static_assert(kLanes <= kMaxLanes);
 void add_row_kernels(Kernels& kernels);
 void add_activation_kernels(Kernels& kernels);
 const FormatKernels* plain_format_kernels(const WeightFormat& format);
+void delta_strip(const DeltaStrip& strip);
+const FormatKernels* e4m3_format_kernels(const WeightFormat& format);
+const FormatKernels* affine_format_kernels(const WeightFormat& format);
 const FormatKernels* e2m1_format_kernels(const WeightFormat& format);
 
 HWY_INLINE Bytes load_bytes(const std::byte* aligned) {
   return hn::Load(kBytes, reinterpret_cast<const uint8_t*>(aligned));
+}
+
+// Half a vector of 16-bit floats, widened.
+template <class Half>
+HWY_INLINE Floats load_halves(const std::byte* aligned) {
+  return hn::PromoteTo(kFloats,
+                       hn::Load(hn::Rebind<Half, decltype(kFloats)>(), reinterpret_cast<const Half*>(aligned)));
 }
 
 // Four bytes, in every lane.

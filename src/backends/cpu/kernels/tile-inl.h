@@ -6,6 +6,7 @@
 #define YOKE_CPU_TILE_INL_H
 #endif
 
+#include <span>
 #include <utility>
 
 #include "backends/cpu/kernels/simd-inl.h"
@@ -19,33 +20,42 @@ struct Cursor {
   size_t panel_stride;
   const std::byte* activations;
   size_t token_stride;
+  ptrdiff_t prefetch_distance;
 
   HWY_INLINE const std::byte* panel(size_t p) const { return weights + p * panel_stride; }
   HWY_INLINE Bytes vector(size_t p, size_t index) const { return load_bytes(panel(p) + index * kVectorBytes); }
+  // Asks for what lies ahead of kCount vectors of each panel. A long step does this in parts, as it goes.
+  template <size_t P, size_t kCount>
+  HWY_INLINE void prefetch(size_t first_vector) const {
+    constexpr size_t kLines = divide_up(kCount * kVectorBytes, 64);
+    UNROLLED(p, P)
+      UNROLLED(line, kLines) {
+        hwy::Prefetch(panel(p) + prefetch_distance + first_vector * kVectorBytes + 64 * line);
+      }
+  }
   template <class T>
   HWY_INLINE const T* token(size_t t) const {
     return reinterpret_cast<const T*>(activations + t * token_stride);
   }
 };
 
-// A Step multiplies kColumns columns, kStepBytes in each of P panels, by T tokens in the form kForm. It says how many
-// tokens fit the registers (kTokens), and how many panels beside T of them (panels(T)).
+// A Step multiplies one step of each of P panels by T tokens in the form kForm. It says how many tokens fit the
+// registers (kTokens), and how many panels beside T of them (panels(T)).
 template <class Step, size_t T>
 void multiply_tile(const Tile& tile) {
-  constexpr size_t P = Step::panels(T), kLines = divide_up(Step::kStepBytes, 64);
-  const ptrdiff_t ahead = tile.prefetch_distance;
+  constexpr size_t P = Step::panels(T);
+  const Step step{*tile.format};
   ROLLED(pass, kTilePanels / P) {
     float* out = tile.sums + pass * P * kLanes;
     Floats sums[T][P];
     UNROLLED(t, T)
       UNROLLED(p, P) sums[t][p] = hn::Zero(kFloats);
-    Cursor at{tile.weights + pass * P * tile.panel_stride, tile.panel_stride, tile.activations, tile.token_stride};
+    Cursor at{tile.weights + pass * P * tile.panel_stride, tile.panel_stride, tile.activations, tile.token_stride,
+              tile.prefetch_distance};
     for (size_t left = tile.steps; left != 0; --left) {
-      UNROLLED(p, P)
-        UNROLLED(line, kLines) hwy::Prefetch(at.panel(p) + ahead + 64 * line);
-      Step::template run<P, T>(at, sums);
-      at.weights += Step::kStepBytes;
-      at.activations += prepared_bytes(Step::kForm, Step::kColumns);
+      step.template run<P, T>(at, sums);
+      at.weights += step.bytes();
+      at.activations += prepared_bytes(Step::kForm, step.columns());
     }
     const size_t stride = tile.sums_stride;
     if (tile.accumulate) {
@@ -66,6 +76,15 @@ template <class Step>
 constexpr Product make_product() {
   return make_product<Step>(std::make_index_sequence<Step::kTokens>());
 }
+
+template <size_t kStepColumns, size_t kStepVectors>
+struct FixedStep {
+  static constexpr size_t kColumns = kStepColumns, kStepBytes = kStepVectors * kVectorBytes;
+
+  explicit FixedStep(const FormatKernels& /*format*/) {}
+  static constexpr size_t columns() { return kColumns; }
+  static constexpr size_t bytes() { return kStepBytes; }
+};
 
 // The tile shapes of steps that keep one sum for each token and panel.
 struct FloatTileShape {
@@ -100,6 +119,12 @@ struct E4m3Columns {
   }
 };
 
+// Four columns of E8M0, the bytes of a lane. The smallest scale, 2^-127, becomes zero.
+HWY_INLINE Floats e8m0_column(Bytes bytes, size_t index) {
+  const Ints shifted = hn::ShiftRightSame(hn::BitCast(kInts, bytes), static_cast<int>(8 * index));
+  return hn::BitCast(kFloats, hn::And(hn::ShiftLeft<23>(shifted), hn::Set(kInts, 0x7F800000)));
+}
+
 // dot_add adds each lane's four weights (0 to 24) times four activations to `dot`, at most four times over; dot_end
 // then gives the 32-bit total.
 #if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL && HWY_TARGET != HWY_EMU128
@@ -121,6 +146,23 @@ HWY_INLINE Ints dot_add(Bytes weights, Ints activations, Ints dot) {
 HWY_INLINE Ints dot_end(Ints dot) { return dot; }
 #endif
 
+// The products of block `block` of each token's activations with 16 columns of each panel, as floats.
+// weights(p, quad) gives four columns of panel p, a byte each, from 0 to 24.
+template <size_t P, size_t T, class Weights>
+HWY_INLINE void block_dots(const Cursor& at, size_t block, const Weights& weights, Floats (&out)[T][P]) {
+  Ints dots[T][P];  // Each stage runs over the whole tile before the next, so that neighbours are independent.
+  UNROLLED(quad, 4)
+    UNROLLED(p, P) {
+      const Bytes four = weights(p, quad);
+      UNROLLED(t, T) {
+        const Ints activations = broadcast_word(&at.token<Int8Block>(t)[block].q[4 * quad]);
+        dots[t][p] = dot_add(four, activations, quad == 0 ? hn::Zero(kInts) : dots[t][p]);
+      }
+    }
+  UNROLLED(t, T)
+    UNROLLED(p, P) out[t][p] = hn::ConvertTo(kFloats, dot_end(dots[t][p]));
+}
+
 // Four-bit codes: a lane of a vector is eight columns, 0 to 3 in its low nibbles and 4 to 7 in its high ones.
 // This gives the word for eight codes as a checkpoint stores them, the even column in the low nibble.
 inline uint32_t spread_nibbles(const std::byte* stored) {
@@ -141,6 +183,13 @@ HWY_INLINE Bytes nibbles(Bytes codes, bool high) {
 HWY_INLINE Floats byte_column(Bytes bytes, size_t index) {
   const Ints shifted = hn::ShiftRightSame(hn::BitCast(kInts, bytes), static_cast<int>(8 * index));
   return hn::ConvertTo(kFloats, hn::And(shifted, hn::Set(kInts, 255)));
+}
+
+inline const FormatKernels* find_format(std::span<const FormatKernels> formats, const WeightFormat& wanted) {
+  for (const FormatKernels& format : formats) {
+    if (format.stored == wanted) return &format;
+  }
+  return nullptr;
 }
 
 }  // namespace yoke::cpu::HWY_NAMESPACE
