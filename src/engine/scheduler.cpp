@@ -12,6 +12,7 @@ Scheduler::Scheduler(const StepLimits& limits, size_t window)
 void Scheduler::begin(std::span<const Request> requests) {
   if (requests.size() > sequences_.size())
     fail("a batch of {} is past the limit of {}", requests.size(), sequences_.size());
+  cancel();  // An exception may have left sequences of a larger batch waiting for samples.
   batch_size_ = requests.size();
   sampling_.clear();
   start_ = Clock::now();
