@@ -9,7 +9,7 @@ namespace yoke {
 namespace {
 
 // Checks the nesting before the parser builds a tree, since copying and printing a tree recurse. Returns a copy with
-// null for each of Python's non-finite numbers, if there are any.
+// a string for each of Python's non-finite numbers, if there are any.
 std::optional<std::string> screen(std::string_view text, std::string_view source) {
   std::optional<std::string> repaired;
   size_t depth = 0, copied = 0;
@@ -27,7 +27,7 @@ std::optional<std::string> screen(std::string_view text, std::string_view source
       for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
         if (!text.substr(i).starts_with(word)) continue;
         if (!repaired) repaired.emplace();
-        repaired->append(text.substr(copied, i - copied)).append("null");
+        repaired->append(text.substr(copied, i - copied)).append(fmt::format("\"{}\"", word));
         copied = i + word.size();
         i = copied - 1;
         break;

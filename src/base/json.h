@@ -13,7 +13,8 @@ namespace yoke {
 inline constexpr size_t kMaxJsonDepth = 128;
 
 // These throw an Error that names `source` and the place of the fault. Nesting past kMaxJsonDepth is refused.
-// Python's Infinity and NaN, which its json module writes into configs, are read as null.
+// Python's Infinity and NaN, which its json module writes into configs, are read as strings, so that they
+// matter only to a reader that needs a number there.
 Json parse_json(std::string_view text, std::string_view source);
 SortedJson parse_sorted_json(std::string_view text, std::string_view source);
 

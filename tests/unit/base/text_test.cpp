@@ -98,8 +98,9 @@ TEST(Json, LimitsNesting) {
   EXPECT_EQ(parse_json(R"("\")" + nested(200) + '"', "f"), '"' + nested(200));
 }
 
-TEST(Json, ReadsPythonsNonFiniteNumbersAsNull) {
-  EXPECT_EQ(dump_json(parse_json(R"([NaN, -1, Infinity,-Infinity, "NaN"])", "f")), R"([null,-1,null,null,"NaN"])");
+TEST(Json, ReadsPythonsNonFiniteNumbersAsStrings) {
+  EXPECT_EQ(dump_json(parse_json(R"([NaN, -1, Infinity,-Infinity, "NaN"])", "f")),
+            R"(["NaN",-1,"Infinity","-Infinity","NaN"])");
 }
 
 TEST(Json, KeepsOrSortsKeys) {
