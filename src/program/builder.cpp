@@ -57,7 +57,12 @@ MatrixId ProgramBuilder::matrix_columns(const WeightSpec& spec, Range columns) {
 
 VectorId ProgramBuilder::vector_part(const WeightSpec& spec, std::vector<Range> runs, Held held) {
   const size_t size = spec.rows() * spec.columns();
-  if (!are_inside(runs, size)) fail("a part of {} is empty or lies outside it", spec.name);
+  const auto is_rectangle = [width = spec.columns()](Range run) {
+    return run.begin / width == (run.end - 1) / width || (run.begin % width == 0 && run.end % width == 0);
+  };
+  if (!are_inside(runs, size) || !std::ranges::all_of(runs, is_rectangle)) {
+    fail("a part of {} is empty, lies outside it or is not a rectangle", spec.name);
+  }
   program_.vectors.push_back({spec, weights_.format_of(spec), std::move(runs), held == Held::repeated});
   return static_cast<VectorId>(program_.vectors.size() - 1);
 }

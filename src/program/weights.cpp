@@ -37,17 +37,21 @@ float Transform::operator()(float w) const {
 
 size_t VectorSlice::size() const { return total_size(runs); }
 
-std::vector<float> VectorSlice::read(const WeightSource& source) const {
+WeightSlice VectorSlice::rectangle_of(Range run) const {
   const size_t width = spec.columns();
-  std::vector<float> values, row(width);
+  const Range rows{run.begin / width, divide_up(run.end, width)};
+  return {spec, format, {rows}, {run.begin % width, (run.end - 1) % width + 1}, repeated};
+}
+
+std::vector<float> VectorSlice::read(const WeightSource& source) const {
+  std::vector<float> values(size());
+  std::span<float> rest = values;
   for (const Range& run : runs) {
-    const Range rows{run.begin / width, divide_up(run.end, width)};
-    const MatrixBlock block = source.read(spec, rows, {0, width});
-    for (size_t i = run.begin; i < run.end; ++i) {
-      if (i == run.begin || i % width == 0) block.decode_row(i / width - rows.begin, row);
-      values.push_back(transform(row[i % width]));
-    }
+    const WeightSlice rectangle = rectangle_of(run);
+    const MatrixBlock block = source.read(spec, rectangle.rows[0], rectangle.columns);
+    for (size_t row = 0; row < block.rows; ++row, rest = rest.subspan(block.columns)) block.decode_row(row, rest);
   }
+  std::ranges::transform(values, values.begin(), transform);
   return values;
 }
 

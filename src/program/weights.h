@@ -40,12 +40,13 @@ struct Transform {
 struct VectorSlice {
   WeightSpec spec;
   WeightFormat format;
-  std::vector<Range> runs;  // Of its values in row-major order; joined in this order.
+  std::vector<Range> runs;  // Of its values in row-major order, each whole rows or within one. Joined in this order.
   bool repeated = false;
   Transform transform;
 
   size_t size() const;
   size_t bytes() const { return format.row_bytes(size()); }
+  WeightSlice rectangle_of(Range run) const;
   std::vector<float> read(const WeightSource& source) const;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "program/sampler.h"
 
@@ -24,6 +25,8 @@ const std::vector<std::vector<float>>& remember(Machine& m, Value owner, const T
   rows.push_back(std::move(row));
   return rows;
 }
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 void softmax(std::vector<double>& scores) {
   const double largest = std::ranges::max(scores);
@@ -72,8 +75,8 @@ void run(Machine& m, const op::Linear& linear) {
 
 void run(Machine& m, const op::Gate& gate) {
   for (size_t i = 0; i < m[gate.in].values.size(); ++i) {
-    const double x = m[gate.gate].values[i], sigmoid = 1 / (1 + std::exp(-x));
-    m[gate.out].values[i] = (gate.activation == op::Activation::silu ? x * sigmoid : sigmoid) * m[gate.in].values[i];
+    const double x = m[gate.gate].values[m[gate.gate].columns == 1 ? i / m[gate.in].columns : i];
+    m[gate.out].values[i] = (gate.activation == op::Activation::silu ? x : 1) * sigmoid(x) * m[gate.in].values[i];
   }
 }
 
@@ -121,6 +124,109 @@ void run(Machine& m, const op::Attention& attention) {
   }
 }
 
+void run(Machine& m, const op::ScaleByPosition& scaling) {
+  Matrix& out = m[scaling.out] = m[scaling.in];
+  for (size_t row = 0; row < out.rows; ++row) {
+    const double periods =
+        std::floor(static_cast<double>(m.tokens[row].position) / static_cast<double>(scaling.period));
+    for (float& value : out[row]) value *= 1 + scaling.beta * std::log(1 + periods);
+  }
+}
+
+void run(Machine& m, const op::Convolution& convolution) {
+  const Matrix& in = m[convolution.in];
+  for (size_t row = 0; row < in.rows; ++row) {
+    const auto& inputs = remember(m, convolution.out, m.tokens[row], {in[row].begin(), in[row].end()});
+    for (size_t column = 0; column < in.columns; ++column) {
+      double sum = 0;
+      for (size_t back = 0; back < std::min(convolution.length, inputs.size()); ++back) {
+        sum += m.element(convolution.taps, (column + 1) * convolution.length - 1 - back, 0) *
+               inputs[inputs.size() - 1 - back][column];
+      }
+      m[convolution.out][row][column] = sum * sigmoid(sum);
+    }
+  }
+}
+
+void run(Machine& m, const op::DeltaRule& rule) {
+  const size_t heads = m[rule.a].columns, keys = rule.key_dim, values = rule.value_dim;
+  const size_t key_width = (m[rule.qkv].columns - heads * values) / 2;
+  for (size_t row = 0; row < m.tokens.size(); ++row) {
+    std::vector<double>& states = m.delta_states[m.tokens[row].sequence][rule.out];
+    if (m.tokens[row].position == 0) states.assign(heads * keys * values, 0);
+    for (size_t head = 0; head < heads; ++head) {
+      const size_t first = (head + rule.head_offset) / rule.heads_per_key * keys;
+      const auto q = m[rule.qkv][row].subspan(first, keys), k = m[rule.qkv][row].subspan(key_width + first, keys);
+      const double q_norm = std::sqrt((dot(q, q) + 1e-6) * static_cast<double>(keys)),
+                   k_norm = std::sqrt(dot(k, k) + 1e-6);
+      const double softplus = std::log1p(std::exp(m[rule.a][row][head] + m.element(rule.a_bias, head, 0)));
+      const double decay = std::exp(-std::exp(m.element(rule.log_rate, head, 0)) * softplus);
+      for (size_t j = 0; j < values; ++j) {
+        const auto state = [&](size_t i) -> double& { return states.at((head * keys + i) * values + j); };
+        double recalled = 0, out = 0;
+        for (size_t i = 0; i < keys; ++i) recalled += (state(i) *= decay) * k[i] / k_norm;
+        const double delta =
+            sigmoid(m[rule.b][row][head]) * (m[rule.qkv][row][2 * key_width + head * values + j] - recalled);
+        for (size_t i = 0; i < keys; ++i) out += (state(i) += k[i] / k_norm * delta) * q[i] / q_norm;
+        m[rule.out][row][head * values + j] = out;
+      }
+    }
+  }
+}
+
+void run(Machine& m, const op::Route& route) {
+  for (size_t row = 0; row < m.tokens.size(); ++row) {
+    std::vector<double> scores;
+    for (const double logit : m[route.logits][row]) scores.push_back(logit * route.logit_scale);
+    if (route.scoring == op::Scoring::softmax) softmax(scores);
+    if (route.scoring == op::Scoring::sigmoid) std::ranges::transform(scores, scores.begin(), sigmoid);
+    std::vector<size_t> ids(scores.size());
+    std::iota(ids.begin(), ids.end(), 0);
+    std::ranges::stable_sort(ids, std::greater(),
+                             [&](size_t id) { return scores[id] + m.element(route.selection_bias, id, 0); });
+    double total = 1e-15;
+    for (size_t slot = 0; slot < route.chosen; ++slot) total += scores[ids[slot]];
+    for (size_t slot = 0; slot < route.chosen; ++slot) {
+      m[route.out][row][slot] = ids[slot];
+      m[route.out][row][route.chosen + slot] = scores[ids[slot]] / (route.normalise ? total : 1) * route.weight_scale;
+    }
+  }
+}
+
+void run(Machine& m, const op::Experts& experts) {
+  for (size_t row = 0; row < m.tokens.size(); ++row) {
+    for (size_t slot = 0; slot < m[experts.routes].columns / 2; ++slot) {
+      const auto id = static_cast<size_t>(m[experts.routes][row][slot]);
+      if (id < experts.first_expert || id >= experts.first_expert + experts.experts.size()) continue;
+      const auto [gate, up, down] = experts.experts[id - experts.first_expert];
+      std::vector<float> middle(m[gate].rows);
+      for (size_t i = 0; i < middle.size(); ++i) {
+        const double x = dot(m[gate][i], m[experts.in][row]);
+        middle[i] = x * sigmoid(x) * dot(m[up][i], m[experts.in][row]);
+      }
+      for (size_t i = 0; i < m[down].rows; ++i) m[experts.out][row][slot * m[down].rows + i] = dot(m[down][i], middle);
+    }
+  }
+}
+
+void run(Machine& m, const op::Combine& combine) {
+  Matrix& out = m[combine.out];
+  const size_t chosen = m[combine.routes].columns / 2;
+  for (size_t row = 0; row < out.rows; ++row) {
+    for (size_t i = 0; i < out.columns; ++i) {
+      double sum = 0;
+      for (size_t slot = 0; slot < chosen; ++slot) {
+        sum += double{m[combine.routes][row][chosen + slot]} * m[combine.in][row][slot * out.columns + i];
+      }
+      out[row][i] = sum;
+    }
+  }
+}
+
+void run(Machine& m, const op::SoftCap& cap) {
+  for (float& value : (m[cap.out] = m[cap.in]).values) value = cap.cap * std::tanh(double{cap.scale} * value / cap.cap);
+}
+
 void run(Machine& m, const op::Mix& mix) {
   Matrix& out = m[mix.out];
   for (size_t row = 0; row < out.rows; ++row) {
@@ -144,6 +250,15 @@ void run(Machine& m, const op::Sample& sample) {
 
 void run(Machine& m, const op::AllSum& sum) {
   Matrix& out = m[sum.out] = m[sum.in];
+  if (out.rows != 0) m.group.all_sum(m.program.share.team, out.values, SumPrecision::exact);
+}
+
+// As the sum of rows that are zero but for each member's part.
+void run(Machine& m, const op::AllGather& gather) {
+  Matrix& out = m[gather.out];
+  for (size_t row = 0; row < out.rows; ++row) {
+    std::ranges::copy(m[gather.in][row], out[row].data() + gather.offsets[m.program.share.member()]);
+  }
   if (out.rows != 0) m.group.all_sum(m.program.share.team, out.values, SumPrecision::exact);
 }
 

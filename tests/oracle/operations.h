@@ -32,9 +32,12 @@ struct Machine {
   Program program;
   StepLimits limits;
   Group& group;
-  std::vector<Matrix> matrices, vectors;
+  std::vector<Matrix> matrices;
+  std::vector<std::vector<float>> vectors;
   // By sequence, and by the output of the operation that remembers them: a row for each position.
   std::map<SequenceId, std::map<Value, std::vector<std::vector<float>>>> states;
+  // Likewise, the states of the delta rule: [heads][key_dim][value_dim].
+  std::map<SequenceId, std::map<Value, std::vector<double>>> delta_states;
 
   Step step;
   std::vector<Token> tokens;
@@ -44,7 +47,7 @@ struct Machine {
   Matrix& operator[](Value id) { return values[static_cast<size_t>(id)]; }
   const Matrix& operator[](MatrixId id) const { return matrices[static_cast<size_t>(id)]; }
   double element(std::optional<VectorId> id, size_t index, double if_absent) const {
-    return id ? vectors[static_cast<size_t>(*id)].values.at(index) : if_absent;
+    return id ? vectors[static_cast<size_t>(*id)].at(index) : if_absent;
   }
 };
 
@@ -55,10 +58,18 @@ void run(Machine& m, const op::Linear& linear);
 void run(Machine& m, const op::Gate& gate);
 void run(Machine& m, const op::Rope& rope);
 void run(Machine& m, const op::Attention& attention);
+void run(Machine& m, const op::ScaleByPosition& scaling);
+void run(Machine& m, const op::Convolution& convolution);
+void run(Machine& m, const op::DeltaRule& rule);
+void run(Machine& m, const op::Route& route);
+void run(Machine& m, const op::Experts& experts);
+void run(Machine& m, const op::Combine& combine);
 void run(Machine& m, const op::Mix& mix);
+void run(Machine& m, const op::SoftCap& cap);
 void run(Machine& m, const op::PickRows& pick);
 void run(Machine& m, const op::Sample& sample);
 void run(Machine& m, const op::AllSum& sum);
+void run(Machine& m, const op::AllGather& gather);
 void run(Machine& m, const op::Send& send);
 void run(Machine& m, const op::Receive& receive);
 

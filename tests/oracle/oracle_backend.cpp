@@ -21,7 +21,7 @@ class OracleBackend final : public Backend {
   OracleBackend(const Program& program, const WeightSource& weights, const BackendOptions& options, Group& group)
       : machine_{program, options.limits, group} {
     for (const WeightSlice& slice : program.matrices) machine_.matrices.push_back(read_matrix(slice, weights));
-    for (const VectorSlice& vector : program.vectors) machine_.vectors.push_back(read_matrix(vector.slice, weights));
+    for (const VectorSlice& vector : program.vectors) machine_.vectors.push_back(vector.read(weights));
   }
 
   std::string description() const override { return "oracle"; }
