@@ -30,7 +30,9 @@ void add_to(Tally& tally, const WeightSpec& spec, Range rows, Range columns) {
 
 std::vector<WeightSlice> slices_of(const Program& program) {
   std::vector<WeightSlice> slices = program.matrices;
-  for (const VectorSlice& vector : program.vectors) slices.push_back(vector.slice);
+  for (const VectorSlice& vector : program.vectors) {
+    for (const Range& run : vector.runs) slices.push_back(vector.rectangle_of(run));
+  }
   return slices;
 }
 
