@@ -43,6 +43,10 @@ bool Config::is_null(std::string_view key) const { return object_->contains(key)
 
 bool Config::has_section(std::string_view key) const { return has(key) && find(key)->is_object(); }
 
+bool Config::is_text(std::string_view key) const { return has(key) && find(key)->is_string(); }
+
+bool Config::is_flag(std::string_view key) const { return has(key) && find(key)->is_boolean(); }
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> names;
   for (const auto& item : object_->items()) names.push_back(item.key());

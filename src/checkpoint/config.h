@@ -19,6 +19,8 @@ class Config {
   bool has(std::string_view key) const;
   bool is_null(std::string_view key) const;  // Written, as null.
   bool has_section(std::string_view key) const;
+  bool is_text(std::string_view key) const;
+  bool is_flag(std::string_view key) const;
   std::vector<std::string> keys() const;
 
   // A whole number from `least` to 2^31 - 1, so that the product of two cannot overflow.

@@ -5,6 +5,18 @@
 #include "base/floats.h"
 
 namespace yoke {
+namespace {
+
+template <class Code, float (*Convert)(Code)>
+void widen(const std::byte* codes, std::span<float> values) {
+  for (size_t k = 0; k < values.size(); ++k) {
+    Code code = 0;
+    std::memcpy(&code, codes + k * sizeof code, sizeof code);
+    values[k] = Convert(code);
+  }
+}
+
+}  // namespace
 
 MatrixBlock::MatrixBlock(WeightFormat block_format, size_t row_count, size_t column_count)
     : format(block_format),
@@ -26,17 +38,18 @@ unsigned MatrixBlock::code_at(size_t row, size_t column) const {
 void MatrixBlock::decode_row(size_t row, std::span<float> values) const {
   const std::byte* row_codes = codes_of(row);
   const size_t count = columns;
-  if (format.code == Element::bf16) {  // The common case, in a loop that vectorises.
-    for (size_t k = 0; k < count; ++k) {
-      uint16_t bits = 0;
-      std::memcpy(&bits, row_codes + 2 * k, 2);
-      values[k] = float_from_bf16(bits);
-    }
+  if (format.code == Element::bf16) {
+    widen<uint16_t, float_from_bf16>(row_codes, values.first(count));
+  } else if (format.code == Element::f16) {
+    widen<uint16_t, float_from_f16>(row_codes, values.first(count));
+  } else if (format.code == Element::e4m3) {
+    widen<uint8_t, float_from_e4m3>(row_codes, values.first(count));
+  } else if (format.code == Element::f32) {
+    std::ranges::copy_n(row_codes, count * sizeof(float), std::as_writable_bytes(values).begin());
   } else {
     for (size_t k = 0; k < count; ++k) {
-      values[k] = format.code == Element::integer ? static_cast<float>(code_at(row, k))
-                  : format.code == Element::e2m1  ? float_from_e2m1(code_at(row, k))
-                                                  : read_element(format.code, row_codes, k);
+      const unsigned code = code_at(row, k);
+      values[k] = format.code == Element::e2m1 ? float_from_e2m1(code) : static_cast<float>(code);
     }
   }
   for (size_t first = 0; format.group != 0 && first < count; first += format.group) {
@@ -47,6 +60,16 @@ void MatrixBlock::decode_row(size_t row, std::span<float> values) const {
   if (const float row_scale = row_scales[row]; row_scale != 1) {
     for (size_t k = 0; k < count; ++k) values[k] *= row_scale;
   }
+}
+
+float MatrixBlock::largest_magnitude() const {
+  std::vector<float> values(columns);
+  int32_t largest = 0;  // Magnitudes order like their bits, with NaN above all. Integer maxima vectorise.
+  for (size_t row = 0; row < rows; ++row) {
+    decode_row(row, values);
+    for (const float value : values) largest = std::max(largest, std::bit_cast<int32_t>(value) & 0x7FFFFFFF);
+  }
+  return std::bit_cast<float>(largest);
 }
 
 void MatrixBlock::append(MatrixBlock&& other) {

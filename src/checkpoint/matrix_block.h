@@ -29,6 +29,8 @@ struct MatrixBlock {
 
   // Writes the row's `columns` values.
   void decode_row(size_t row, std::span<float> values) const;
+  // Not finite if any value is not.
+  float largest_magnitude() const;
   // Adds rows of the same format and width.
   void append(MatrixBlock&& other);
 };

@@ -12,7 +12,7 @@
 namespace yoke {
 
 std::unique_ptr<WeightSource> ModelSource::open_original_weights() const {
-  return random_weights ? make_random_weights(config()) : open_stored_weights(folder, config());
+  return random_weights ? make_random_weights(config(), folder) : open_stored_weights(folder, config());
 }
 
 std::shared_ptr<const WeightSource> ModelSource::with_quantization(std::shared_ptr<const WeightSource> original) const {

@@ -1,17 +1,32 @@
 #include "checkpoint/quantized_weights.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
+#include <set>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/parallel.h"
 #include "checkpoint/quantize.h"
 
 namespace yoke {
 namespace {
 
-size_t rows_per_matrix(const WeightSpec& weight) { return weight.shape[weight.shape.size() - 2]; }
+void log_exceptions(const WeightSource& source, std::span<const WeightSpec> weights, WeightFormat format) {
+  std::map<std::string, std::set<std::string_view>> names_by_reason;
+  for (const WeightSpec& weight : weights) {
+    const WeightFormat stored = source.format_of(weight);
+    if (weight.role != WeightRole::matrix || is_quantized_on_load(weight, stored, format)) continue;
+    const std::string reason =
+        stored.is_plain()
+            ? fmt::format("{}, as {} needs rows of a multiple of {} values", stored.name(), format.name(), format.group)
+            : fmt::format("{}, as the checkpoint is already quantised", stored.name());
+    names_by_reason[reason].insert(weight.name);
+  }
+  for (const auto& [reason, names] : names_by_reason) {
+    log("--quantize: {}{} in {}", *names.begin(),
+        names.size() == 1 ? " stays" : fmt::format(" and {} more stay", names.size() - 1), reason);
+  }
+}
 
 class QuantizedWeights final : public WeightSource {
  public:
@@ -26,23 +41,26 @@ class QuantizedWeights final : public WeightSource {
 
   WeightFormat format_of(const WeightSpec& weight) const override {
     const WeightFormat stored = source_->format_of(weight);
-    return is_quantized_on_load(weight, stored, format_) ? format_ : stored;
+    return is_quantized_on_load(weight, stored, format_) ? quantized_format(stored, format_) : stored;
   }
 
   MatrixBlock read(const WeightSpec& weight, Range rows, Range columns) const override {
-    if (!is_quantized_on_load(weight, source_->format_of(weight), format_)) return source_->read(weight, rows, columns);
-    const size_t height = rows_per_matrix(weight);
+    const WeightFormat stored = source_->format_of(weight), format = quantized_format(stored, format_);
+    if (!is_quantized_on_load(weight, stored, format_)) return source_->read(weight, rows, columns);
+    const size_t height = weight.height();
     MatrixBlock block;
     for (size_t first = rows.begin, end = 0; first < rows.end; first = end) {
       end = std::min(rows.end, (first / height + 1) * height);
-      block.append(quantize(source_->read(weight, {first, end}, columns), format_, largest_of(weight, first / height)));
+      const MatrixBlock original = source_->read(weight, {first, end}, columns);
+      block.append(
+          quantize(original, format,
+                   has_global_scale(format) ? largest_of(weight, first / height) : finite_magnitude(original, weight)));
     }
     return block;
   }
 
  private:
   float largest_of(const WeightSpec& weight, size_t matrix) const {
-    if (!has_global_scale(format_)) return 0;
     const auto found = magnitudes_.find(weight.name);
     if (found == magnitudes_.end() || matrix >= found->second.size()) {
       fail("tensor {} was not measured before quantising", weight.name);
@@ -62,6 +80,7 @@ bool is_quantized_on_load(const WeightSpec& weight, WeightFormat stored, WeightF
 }
 
 Magnitudes measure_magnitudes(const WeightSource& source, std::span<const WeightSpec> weights, WeightFormat format) {
+  log_exceptions(source, weights, format);
   if (!has_global_scale(format)) return {};
   struct Job {
     const WeightSpec* weight;
@@ -72,22 +91,14 @@ Magnitudes measure_magnitudes(const WeightSource& source, std::span<const Weight
   std::vector<Job> jobs;
   for (const WeightSpec& weight : weights) {
     if (!is_quantized_on_load(weight, source.format_of(weight), format)) continue;
-    const size_t height = rows_per_matrix(weight);
+    const size_t height = weight.height();
     const auto [entry, added] = magnitudes.try_emplace(weight.name, weight.rows() / height);
     for (size_t i = 0; added && i < entry->second.size(); ++i) {
       jobs.push_back({&weight, Range{i, i + 1}.scaled(height), &entry->second[i]});
     }
   }
-  std::atomic<size_t> next = 0;
-  std::vector<std::future<void>> workers(std::clamp(std::thread::hardware_concurrency(), 1U, 16U));
-  for (auto& worker : workers) {
-    worker = std::async(std::launch::async, [&] {
-      for (size_t i = next++; i < jobs.size(); i = next++) {
-        *jobs[i].largest = source.largest_magnitude(*jobs[i].weight, jobs[i].rows);
-      }
-    });
-  }
-  for (auto& worker : workers) worker.get();
+  run_in_parallel(jobs.size(),
+                  [&](size_t i) { *jobs[i].largest = source.largest_magnitude(*jobs[i].weight, jobs[i].rows); });
   return magnitudes;
 }
 

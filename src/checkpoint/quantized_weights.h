@@ -15,7 +15,7 @@ using Magnitudes = std::map<std::string, std::vector<float>>;
 bool is_quantized_on_load(const WeightSpec& weight, WeightFormat stored, WeightFormat format);
 
 // What quantising `weights` to `format` must know of the whole tensors. The head measures it once, so that ranks read
-// only their own slices and still agree.
+// only their own slices and still agree. Logs which matrices will stay as they are.
 Magnitudes measure_magnitudes(const WeightSource& source, std::span<const WeightSpec> weights, WeightFormat format);
 
 // Quantises the slices of `source` as they are read.

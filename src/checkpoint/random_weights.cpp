@@ -1,10 +1,14 @@
 #include "checkpoint/random_weights.h"
 
+#include <array>
 #include <cmath>
 #include <cstring>
+#include <mutex>
+#include <unordered_map>
 
 #include "base/floats.h"
 #include "base/hash.h"
+#include "checkpoint/dialects/quantization_config.h"
 
 namespace yoke {
 namespace {
@@ -14,9 +18,8 @@ struct Distribution {
   float centre, spread;
 
   explicit Distribution(const WeightSpec& weight) {
-    const bool is_vector = weight.role == WeightRole::gain || weight.role == WeightRole::offset;
     centre = weight.role == WeightRole::gain ? 1 : 0;
-    spread = is_vector ? 0.125F : std::sqrt(3.0F / static_cast<float>(weight.columns()));
+    spread = weight.is_vector() ? 0.125F : std::sqrt(3.0F / static_cast<float>(weight.columns()));
   }
 };
 
@@ -28,60 +31,140 @@ void encode(std::span<const float> values, Code (*convert)(float), std::byte* co
   }
 }
 
+// Fills `bytes` with those of the stream `key` from number `first` on.
+void fill_random(uint64_t key, size_t first, std::span<std::byte> bytes) {
+  constexpr size_t kWord = sizeof(uint64_t);
+  const auto copy_part = [&](size_t count) {
+    const uint64_t word = random_bits(key, first / kWord) >> first % kWord * 8;
+    if (count != 0) std::memcpy(bytes.data(), &word, count);
+    first += count, bytes = bytes.subspan(count);
+  };
+  copy_part(std::min(bytes.size(), round_up(first, kWord) - first));
+  while (bytes.size() >= kWord) copy_part(kWord);
+  copy_part(bytes.size());
+}
+
+void fill_plain(const WeightSpec& weight, Range rows, Range columns, MatrixBlock& block) {
+  const Distribution distribution(weight);
+  const uint64_t key = hash_text(weight.name);
+  std::vector<int16_t> draws(columns.size());
+  std::vector<float> values(columns.size());
+  for (size_t row = 0; row < rows.size(); ++row) {
+    fill_random(random_bits(key, rows.begin + row), columns.begin * sizeof(int16_t),
+                std::as_writable_bytes(std::span(draws)));
+    for (size_t k = 0; k < values.size(); ++k) {
+      values[k] = distribution.centre + distribution.spread * 0x1p-15F * static_cast<float>(draws[k]);
+    }
+    std::byte* codes = block.codes.data() + row * block.format.code_bytes(columns.size());
+    if (block.format == kBf16) encode(values, bf16_from_float, codes);
+    if (block.format == kF16) encode(values, f16_from_float, codes);
+    if (block.format == kF32) std::memcpy(codes, values.data(), values.size() * sizeof(float));
+  }
+}
+
+// The root mean square of the codes that fill_quantized draws, about their mean.
+float code_deviation(WeightFormat format) {
+  if (format.code == Element::e2m1) return 2.926F;
+  if (format.code == Element::e4m3) return 13.51F;
+  return std::sqrt(static_cast<float>((1U << 2 * format.bits) - 1) / 12);
+}
+
+// The encoded scales that groups draw from, spread over an octave, and the biases that centre integer codes on zero.
+struct ScaleTable {
+  static constexpr size_t kSize = 16;
+  std::array<std::byte, kSize * sizeof(float)> scales{}, biases{};
+
+  ScaleTable(WeightFormat format, float typical) {
+    // E8M0 has only the powers of two on either side, which are mixed to give the same mean square.
+    const float below = std::ldexp(1.0F, std::ilogb(typical)),
+                share_above = (typical / below * typical / below - 1) / 3;
+    for (size_t i = 0; format.group != 0 && i < kSize; ++i) {
+      const float place = (static_cast<float>(i) + 0.5F) / kSize;
+      const float power = place < share_above ? 2 * below : below;
+      write_element(format.scale, scales.data(), i,
+                    format.scale == Element::e8m0 ? power : typical * 0.655F * (1 + place));
+      const float middle = static_cast<float>((1U << format.bits) - 1) / 2;
+      write_element(format.scale, biases.data(), i, -middle * read_element(format.scale, scales.data(), i));
+    }
+  }
+};
+
+template <size_t kBytes>
+void look_up(const std::byte* table, std::span<const std::byte> draws, std::byte* destination) {
+  for (size_t i = 0; i < draws.size(); ++i) {
+    std::memcpy(destination + i * kBytes, table + std::to_integer<size_t>(draws[i]) % ScaleTable::kSize * kBytes,
+                kBytes);
+  }
+}
+
+// Codes are random bits, and scales give the matrix the variance of a plain one.
+void fill_quantized(const WeightSpec& weight, Range rows, Range columns, MatrixBlock& block) {
+  const WeightFormat format = block.format;
+  const float step = 1 / std::sqrt(static_cast<float>(weight.columns())) / code_deviation(format);
+  const float group_scale = format == kFp8 ? 1 : format == kNvfp4 ? 256 : step;
+  std::ranges::fill(block.row_scales, step / group_scale);
+  const ScaleTable table(format, group_scale);
+  const size_t width = element_bytes(format.scale);
+  const auto copy = width == 1 ? look_up<1> : width == 2 ? look_up<2> : look_up<4>;
+
+  const uint64_t code_key = hash_text(weight.name), scale_key = ~code_key;
+  const size_t code_bytes = format.code_bytes(columns.size()), scale_bytes = format.scale_bytes(columns.size());
+  std::vector<std::byte> draws(scale_bytes / width);
+  for (size_t row = 0; row < rows.size(); ++row) {
+    const std::span codes = std::span(block.codes).subspan(row * code_bytes, code_bytes);
+    fill_random(random_bits(code_key, rows.begin + row), format.code_bytes(columns.begin), codes);
+    if (format.code == Element::e4m3) {  // Magnitudes from 2 to 30, which leaves out NaN.
+      for (std::byte& code : codes) code = (code & std::byte{0x9F}) | std::byte{0x40};
+    }
+    if (format.group == 0) continue;
+    fill_random(random_bits(scale_key, rows.begin + row), columns.begin / format.group, draws);
+    copy(table.scales.data(), draws, &block.scales[row * scale_bytes]);
+    if (format.has_biases()) copy(table.biases.data(), draws, &block.biases[row * scale_bytes]);
+  }
+}
+
 class RandomWeights final : public WeightSource {
  public:
-  explicit RandomWeights(WeightFormat format) : format_(format) {}
+  RandomWeights(const Config& config, const std::filesystem::path& folder)
+      : quantization_(config, folder),
+        plain_(read_plain_format(config)),
+        has_f32_routers_(config.text("model_type", "").starts_with("muse_spark")) {}
 
   std::vector<size_t> stored_shape(const std::string& /*name*/) const override { return {}; }
   bool has_prefix(const std::string& /*prefix*/) const override { return false; }
-  WeightFormat format_of(const WeightSpec& /*weight*/) const override { return format_; }
   std::vector<std::string> tensors_besides(std::span<const WeightSpec> /*weights*/) const override { return {}; }
 
-  float largest_magnitude(const WeightSpec& weight, Range /*rows*/) const override {
+  WeightFormat format_of(const WeightSpec& weight) const override {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = formats_.find(weight.name); known != formats_.end()) return known->second;
+    const bool is_f32 = has_f32_routers_ && weight.name.find(".mlp.gate.") != std::string::npos;
+    return formats_[weight.name] = is_f32 ? kF32 : quantization_.format_of(weight, plain_);
+  }
+
+  float largest_magnitude(const WeightSpec& weight, Range rows) const override {
+    if (!format_of(weight).is_plain()) return WeightSource::largest_magnitude(weight, rows);
     const Distribution distribution(weight);
     return distribution.centre + distribution.spread;
   }
 
   MatrixBlock read(const WeightSpec& weight, Range rows, Range columns) const override {
-    constexpr size_t kPerWord = 4;  // 16-bit draws in one 64-bit hash.
-    const Distribution distribution(weight);
-    const uint64_t key = hash_text(weight.name);
-    const size_t first_word = columns.begin / kPerWord;
-    std::vector<uint64_t> words(divide_up(columns.end, kPerWord) - first_word);
-    std::vector<int16_t> draws(words.size() * kPerWord);
-    std::vector<float> values(columns.size());
-
-    MatrixBlock block(format_, rows.size(), columns.size());
-    for (size_t row = 0; row < rows.size(); ++row) {
-      const uint64_t row_key = random_bits(key, rows.begin + row);
-      for (size_t i = 0; i < words.size(); ++i) words[i] = random_bits(row_key, first_word + i);
-      std::memcpy(draws.data(), words.data(), words.size() * sizeof(uint64_t));
-      const int16_t* own = draws.data() + columns.begin % kPerWord;
-      for (size_t k = 0; k < values.size(); ++k) {
-        values[k] = distribution.centre + distribution.spread * 0x1p-15F * static_cast<float>(own[k]);
-      }
-      std::byte* codes = block.codes.data() + row * format_.code_bytes(columns.size());
-      if (format_ == kBf16) encode(values, bf16_from_float, codes);
-      if (format_ == kF16) encode(values, f16_from_float, codes);
-      if (format_ == kF32) std::memcpy(codes, values.data(), values.size() * sizeof(float));
-    }
+    MatrixBlock block(format_of(weight), rows.size(), columns.size());
+    (block.format.is_plain() ? fill_plain : fill_quantized)(weight, rows, columns, block);
     return block;
   }
 
  private:
-  WeightFormat format_;
+  QuantizationConfig quantization_;
+  WeightFormat plain_;
+  bool has_f32_routers_;
+  mutable std::mutex mutex_;
+  mutable std::unordered_map<std::string, WeightFormat> formats_;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightSource> make_random_weights(const Config& config) {
-  if (config.has("quantization_config")) config.refuse("quantization_config", "random weights are BF16, F16 or F32");
-  const char* key = config.has("dtype") ? "dtype" : "torch_dtype";
-  const std::string dtype = config.text(key, "bfloat16");
-  if (dtype != "bfloat16" && dtype != "float16" && dtype != "float32") {
-    config.refuse(key, "expected bfloat16, float16 or float32");
-  }
-  return std::make_unique<RandomWeights>(dtype == "bfloat16" ? kBf16 : dtype == "float16" ? kF16 : kF32);
+std::unique_ptr<WeightSource> make_random_weights(const Config& config, const std::filesystem::path& folder) {
+  return std::make_unique<RandomWeights>(config, folder);
 }
 
 }  // namespace yoke

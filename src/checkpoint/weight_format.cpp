@@ -16,6 +16,11 @@ T load(const std::byte* data, size_t index) {
   return value;
 }
 
+template <class T>
+void save(std::byte* data, size_t index, T value) {
+  std::memcpy(data + index * sizeof value, &value, sizeof value);
+}
+
 }  // namespace
 
 size_t WeightFormat::scale_bytes(size_t columns) const {
@@ -55,6 +60,23 @@ float read_element(Element type, const std::byte* data, size_t index) {
       return float_from_e4m3(load<uint8_t>(data, index));
     case Element::e8m0:
       return std::ldexp(1.0F, load<uint8_t>(data, index) - 127);
+    default:
+      fail("element type {} does not fill whole bytes", static_cast<int>(type));
+  }
+}
+
+void write_element(Element type, std::byte* data, size_t index, float value) {
+  switch (type) {
+    case Element::f32:
+      return save(data, index, value);
+    case Element::f16:
+      return save(data, index, f16_from_float(value));
+    case Element::bf16:
+      return save(data, index, bf16_from_float(value));
+    case Element::e4m3:
+      return save(data, index, e4m3_from_float(value));
+    case Element::e8m0:
+      return save(data, index, static_cast<uint8_t>(std::bit_cast<uint32_t>(value) >> 23));
     default:
       fail("element type {} does not fill whole bytes", static_cast<int>(type));
   }

@@ -39,6 +39,8 @@ struct WeightFormat {
 
 inline constexpr WeightFormat kF32{Element::f32, 32}, kF16{Element::f16, 16}, kBf16{Element::bf16, 16};
 inline constexpr WeightFormat kFp8{Element::e4m3, 8};
+inline constexpr WeightFormat kBlockFp8{Element::e4m3, 8, 128, Element::f32};  // A block's rows repeat its scale.
+inline constexpr WeightFormat kMxfp8{Element::e4m3, 8, 32, Element::e8m0};
 inline constexpr WeightFormat kNvfp4{Element::e2m1, 4, 16, Element::e4m3};
 inline constexpr WeightFormat kMxfp4{Element::e2m1, 4, 32, Element::e8m0};
 
@@ -49,5 +51,7 @@ constexpr WeightFormat affine_format(uint32_t bits, uint32_t group = 64, Element
 // For the types of whole bytes: all but e2m1 and integer.
 size_t element_bytes(Element type);
 float read_element(Element type, const std::byte* data, size_t index);
+// Rounds to nearest, except that E8M0 rounds down.
+void write_element(Element type, std::byte* data, size_t index, float value);
 
 }  // namespace yoke

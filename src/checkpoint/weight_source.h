@@ -24,6 +24,9 @@ struct WeightSpec {
 
   size_t columns() const { return shape.back(); }
   size_t rows() const;
+  // The rows of one matrix: fewer than rows() where experts are stacked.
+  size_t height() const { return shape.size() < 2 ? 1 : shape[shape.size() - 2]; }
+  bool is_vector() const { return role != WeightRole::matrix && role != WeightRole::router; }
 };
 
 // Where weights come from: files, a generator, or another source being quantised. Safe to share between threads.
@@ -45,5 +48,8 @@ class WeightSource {
   // The largest magnitude in `rows`. This version reads them all.
   virtual float largest_magnitude(const WeightSpec& weight, Range rows) const;
 };
+
+// The largest magnitude in a block of `weight`. Throws if a value is not finite.
+float finite_magnitude(const MatrixBlock& block, const WeightSpec& weight);
 
 }  // namespace yoke

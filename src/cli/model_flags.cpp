@@ -44,10 +44,11 @@ ClusterFlags::ClusterFlags(Flags& flags) {
   flags.section("Model");
   flags.add("--layers", "A:B", "Run only layers A to B-1, to measure a large shape at full width",
             [this](const std::string& value) { options_.layout.layers = parse_layers(value); });
-  flags.add("--quantize", "F", "Quantise on load: nvfp4", [this](const std::string& value) {
-    parse_quantization(value);
-    quantization_ = value;
-  });
+  flags.add("--quantize", "F", fmt::format("Quantise on load: {}", kQuantizationNames),
+            [this](const std::string& value) {
+              parse_quantization(value);
+              quantization_ = value;
+            });
   flags.add_switch("--precise", options_.precise, "FP32 activations, cache and exchanges");
   flags.add_count("--prefill-step-size", step_tokens_, 1, kLarge, "Tokens in a prefill chunk (default: chosen)");
 
@@ -60,7 +61,7 @@ ClusterFlags::ClusterFlags(Flags& flags) {
     options_.layout.shares.clear();
     for (const std::string& share : split(value, ',')) options_.layout.shares.push_back(parse_number(share));
   });
-  flags.add("--device", "D", "auto or cpu; a comma list gives one for each node", [this](const std::string& value) {
+  flags.add("--device", "D", "auto, cpu or mlx; a comma list gives one per node", [this](const std::string& value) {
     options_.devices = split(value, ',');
     std::ranges::for_each(options_.devices, resolve_device);
   });
