@@ -18,8 +18,8 @@ float length_of(std::span<const float> values) {
 Value Trial::input(const MatrixBlock& table, size_t first_token) { return builder.embed(matrix(table), first_token); }
 
 Value Trial::input(size_t width, const std::function<float(size_t token, size_t column)>& value) {
-  std::vector<float> values;
-  for (size_t i = 0; i < kTokens * width; ++i) values.push_back(value(i / width, i % width));
+  std::vector<float> values(kTokens * width);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = value(i / width, i % width);
   return input(plain_matrix(kF32, width, values));
 }
 
