@@ -4,7 +4,7 @@ TOOLS := $(CURDIR)/.deps/build
 CMAKE := "$(TOOLS)/bin/cmake"
 CTEST := "$(TOOLS)/bin/ctest" --output-on-failure --no-tests=error
 CONFIGURE := $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(TOOLS)" -DCMAKE_MAKE_PROGRAM="$(TOOLS)/bin/ninja" \
-             -DCMAKE_CXX_COMPILER_LAUNCHER="$(TOOLS)/bin/ccache"
+             -DCMAKE_CXX_COMPILER_LAUNCHER="$(TOOLS)/bin/ccache" -DMLX_ROOT="$(CURDIR)/.deps/mlx/mlx"
 PYTEST := .deps/test/bin/python -m pytest tests/e2e -rs
 TEST_FILTER := -m "not slow"
 
@@ -14,7 +14,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 export PYTHONNOUSERSITE := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-full lint format bench clean configure setup-build setup-test setup-lint
+.PHONY: build demo test test-sanitize test-full lint format bench clean configure \
+        setup-build setup-mlx setup-test setup-lint
 
 build: configure
 	$(CMAKE) --build build --target yoke
@@ -27,7 +28,7 @@ test: configure setup-test
 	$(CTEST) --test-dir build
 	$(PYTEST) $(TEST_FILTER)
 
-test-sanitize: setup-build setup-test
+test-sanitize: setup-build setup-mlx setup-test
 	@$(CONFIGURE) --preset sanitize
 	$(CMAKE) --build build-sanitize
 	$(CTEST) --test-dir build-sanitize
@@ -51,8 +52,8 @@ bench: configure
 clean:
 	rm -rf build build-sanitize
 
-configure: setup-build
+configure: setup-build setup-mlx
 	@$(CONFIGURE) --preset release
 
-setup-build setup-test setup-lint: setup-%:
+setup-build setup-mlx setup-test setup-lint: setup-%:
 	@scripts/setup.sh $*

@@ -4,6 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly rattler_requirement="py-rattler==0.30.0"
+# Its makers' wheel holds MLX's headers, library and CMake package, and no Python.
+readonly mlx_requirement="mlx-cpu==0.32.5"
 
 die() {
   echo "error: $*" >&2
@@ -27,7 +29,7 @@ conda_specs() {
 # All that an environment's contents depend on. That includes its place, which is written into its programs.
 pins() {
   echo "$prefix"
-  conda_specs
+  if [[ $name == mlx ]]; then echo "$mlx_requirement"; else conda_specs; fi
   if [[ -n $pip_file ]]; then grep -v '^#' "$pip_file"; fi
 }
 
@@ -67,12 +69,18 @@ create_environment() {
   PYTHONPATH="$scratch/packages" "$python" scripts/create_environment.py "$prefix" "$@"
 }
 
+install_mlx() {
+  local python
+  python=$(python_with_pip) && pip_install "$python" --no-deps --target "$prefix" "$mlx_requirement"
+}
+
 case "$#:${1:-}" in
   1:build) conda_file=environment.yml pip_file= ;;
   1:test) conda_file=environment-test.yml pip_file=tests/requirements.txt ;;
   1:lint) conda_file=environment-lint.yml pip_file= ;;
+  1:mlx) conda_file= pip_file= ;;
   *)
-    echo "usage: scripts/setup.sh build|test|lint" >&2
+    echo "usage: scripts/setup.sh build|test|lint|mlx" >&2
     exit 2
     ;;
 esac
@@ -92,6 +100,15 @@ echo "Installing the $name environment into .deps/$name. This can take a few min
 rm -f "$stamp"
 rm -rf "$prefix" "$scratch"
 trap 'rm -rf "$scratch"' EXIT
+if [[ $name == mlx ]]; then
+  if install_mlx; then
+    pins >"$stamp"
+  else
+    rm -rf "$prefix"
+    echo "Going on without --device mlx: $mlx_requirement could not be installed (it needs Linux with glibc 2.35)." >&2
+  fi
+  exit 0
+fi
 specs=()
 while read -r spec; do specs+=("$spec"); done < <(conda_specs)
 create_environment "${specs[@]}"

@@ -14,6 +14,7 @@ std::string resolve_device(std::string_view name);
 // What this build can run on here, such as "cpu (AVX2)".
 std::string describe_devices();
 
+// Every rank of the group must call this, whatever its device.
 std::unique_ptr<Backend> make_backend(std::string_view device, const Program& program, const WeightSource& weights,
                                       const BackendOptions& options, Group& group);
 
