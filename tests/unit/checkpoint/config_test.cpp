@@ -23,12 +23,13 @@ TEST(Config, ReadsValuesAndFallsBackOnNullAndAbsent) {
   EXPECT_THAT(config.numbers("list"), ElementsAre(1, 2));
   EXPECT_THAT(config.texts("s"), ElementsAre("a"));
   EXPECT_EQ(config.section("inner").count("n", 5, 0), 0);
-  for (const char* key : {"none", "absent", "limit"}) {
+  for (const char* key : {"none", "absent"}) {
     EXPECT_FALSE(config.has(key));
     EXPECT_EQ(config.count(key, 7), 7);
     EXPECT_THAT(config.numbers(key), IsEmpty());
     EXPECT_THAT(config.section(key).keys(), IsEmpty());
   }
+  EXPECT_FAILURE(config.number("limit", 1), R"(limit is "Infinity")");
   EXPECT_TRUE(config.is_null("none") && !config.is_null("absent"));
 }
 
@@ -66,7 +67,7 @@ TEST(Config, WhatAFamilyCannotRunIsRefusedByName) {
            {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
            {R"("rope_scaling": {"type": "longrope"})", "rope_scaling.type is \"longrope\""},
            {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters.factor is missing"},
-           {R"("layer_types": ["full_attention"])", "one for each layer"},
+           {R"("layer_types": ["full_attention"])", R"(layer_types is ["full_attention"]; expected)"},
            {R"("layer_types": ["full_attention", "mamba"])", "mamba"},
            {R"("torch_dtype": "int8")", "torch_dtype is \"int8\""}}) {
     std::string text = tiny_configs()[1];

@@ -12,7 +12,7 @@ using namespace std::string_literals;
 
 // No field has its default, and FieldsAre stops compiling when a struct gains one.
 const Load kLoad{{"a folder", "config.json", "{\0}"s, true, "nvfp4", {{"a", {1.5F, 2}}, {"b", {}}}},
-                 {3, {4, 9}, {2, 4}, {0.25, 3}, {1, 2}, {4, 5}},
+                 {3, {4, 9}, {2, 4}, {0.25, 3}, {1, 2}, {4, 5}, ExpertPlacement::split, false},
                  {0, 1},
                  {4, 5},
                  "cpu",
@@ -23,14 +23,15 @@ const Step kStep{
     {{5, 70, {kPreviousSample, 8}, Output::logits, {{{4, -1.5F}}, 2, 3, 4, 5, 6, 0.5F, 0.25F, UINT64_MAX}, {1, 2}, 1}}};
 
 const std::vector<HeadMessage> kHeadMessages = {kLoad, Connect{{"", "\0\xFF"s}}, kStep, Step(), AskReport()};
-const std::vector<RankMessage> kRankMessages = {Joining{"\0\xFF"s}, Report{"cpu", "shm", 1ULL << 40, 2},
+const std::vector<RankMessage> kRankMessages = {Joining{"\0\xFF"s}, Report{"cpu", "shm", 1ULL << 40, 2, 3},
                                                 StepResult{{kNoToken, 7}, {-1.5F}}, Heartbeat(), Failure{"why", true}};
 
 TEST(Wire, ALoadSurvives) {
   const auto load = std::get<Load>(decode_head_message(encode(HeadMessage(kLoad))));
   EXPECT_THAT(load,
               FieldsAre(FieldsAre("a folder", "config.json", "{\0}"s, true, "nvfp4", kLoad.model.magnitudes),
-                        FieldsAre(3, Range{4, 9}, Range{2, 4}, ElementsAre(0.25, 3), Range{1, 2}, Range{4, 5}),
+                        FieldsAre(3, Range{4, 9}, Range{2, 4}, ElementsAre(0.25, 3), Range{1, 2}, Range{4, 5},
+                                  ExpertPlacement::split, false),
                         Range{0, 1}, Range{4, 5}, "cpu",
                         FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12)), true, 2, ElementsAre(5, 6)),
                         Transport::tcp));
@@ -51,7 +52,7 @@ TEST(Wire, TheOtherMessagesSurvive) {
   EXPECT_THAT(std::get<Connect>(decode_head_message(encode(kHeadMessages[1]))), FieldsAre(ElementsAre("", "\0\xFF"s)));
   EXPECT_TRUE(std::holds_alternative<AskReport>(decode_head_message(encode(kHeadMessages[4]))));
   EXPECT_THAT(std::get<Joining>(again(0)), FieldsAre("\0\xFF"s));
-  EXPECT_THAT(std::get<Report>(again(1)), FieldsAre("cpu", "shm", 1ULL << 40, 2));
+  EXPECT_THAT(std::get<Report>(again(1)), FieldsAre("cpu", "shm", 1ULL << 40, 2, 3));
   EXPECT_THAT(std::get<StepResult>(again(2)), FieldsAre(ElementsAre(kNoToken, 7), ElementsAre(-1.5F)));
   EXPECT_TRUE(std::holds_alternative<Heartbeat>(again(3)));
   EXPECT_THAT(std::get<Failure>(again(4)), FieldsAre("why", true));

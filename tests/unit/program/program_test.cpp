@@ -94,7 +94,8 @@ TEST(WeightSlice, ReadsAcrossItsStackedRows) {
   const WeightSpec spec = weights.add(plain_matrix(kF32, 2, std::vector<float>{0, 1, 10, 11, 20, 21, 30, 31, 40, 41}));
   const WeightSlice slice{spec, kF32, {{3, 5}, {0, 2}}, {1, 2}};
   EXPECT_THAT(decode_matrix(slice.read(weights, {1, 3})), ElementsAre(41, 1));
-  EXPECT_THAT(VectorSlice{slice}.read(weights), ElementsAre(31, 41, 1, 11));
+  const VectorSlice vector{spec, kF32, {{6, 10}, {1, 2}}};
+  EXPECT_THAT(vector.read(weights), ElementsAre(30, 31, 40, 41, 1));
 }
 
 TEST(StepLimits, AStepAtEveryLimitPassesAndOnePastAnyIsRefused) {
