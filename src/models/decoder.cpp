@@ -9,6 +9,8 @@
 namespace yoke {
 namespace {
 
+constexpr size_t kMostLayers = 4096;
+
 // Multimodal checkpoints and mlx-lm each nest the language model in their own way.
 std::string find_prefix(const Config& whole_config, const WeightSource& weights) {
   for (const char* prefix : {"model.language_model.", "language_model.model.", "model."}) {
@@ -44,13 +46,11 @@ Decoder::Decoder(const Config& whole_config, const WeightSource& weights, const 
     : config(text_config(whole_config)),
       attention_settings(AttentionSettings::read(config, defaults.head_dim)),
       norm_style{static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon))},
-      shape_{config.count("num_hidden_layers"), config.count("hidden_size"), config.count("vocab_size"),
-             read_context(config)},
+      shape_{read_size(config, "num_hidden_layers", kMostLayers), read_size(config, "hidden_size"),
+             config.count("vocab_size"), read_context(config)},
       prefix_(find_prefix(whole_config, weights)),
       embedding_name_(prefix_ + "embed_tokens.weight"),
       head_name_(find_head(whole_config, weights, embedding_name_)) {
-  constexpr size_t kMostLayers = 4096;
-  if (shape_.layers > kMostLayers) config.refuse("num_hidden_layers", fmt::format("the limit is {}", kMostLayers));
   if (config.text("hidden_act", "silu") != "silu") config.refuse("hidden_act", "yoke implements silu");
   const size_t dimensions = rotary_dimensions(config, attention_settings.head_dim, defaults.rotary_fraction);
   attention_settings.rotation = read_rotation(config, dimensions, defaults.rope_theta);
@@ -109,7 +109,7 @@ Value Decoder::mixer(ProgramBuilder& builder, size_t index, Value in) const {
 
 Value Decoder::feed_forward(ProgramBuilder& builder, size_t index, Value in) const {
   return builder.all_sum(
-      gated_mlp(builder, layer_module(index) + ".mlp", in, config.count("intermediate_size"), mlp_bias));
+      gated_mlp(builder, layer_module(index) + ".mlp", in, read_size(config, "intermediate_size"), mlp_bias));
 }
 
 Value Decoder::logits(ProgramBuilder& builder, Value stream) const {

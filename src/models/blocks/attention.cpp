@@ -8,7 +8,7 @@ namespace yoke {
 
 AttentionSettings AttentionSettings::read(const Config& config, std::optional<size_t> default_head_dim) {
   AttentionSettings settings;
-  settings.heads = config.count("num_attention_heads");
+  settings.heads = read_size(config, "num_attention_heads", kMostHeads);
   settings.kv_heads = config.count("num_key_value_heads", settings.heads);
   settings.head_dim = config.count("head_dim", default_head_dim.value_or(config.count("hidden_size") / settings.heads));
   if (settings.heads % settings.kv_heads != 0) {

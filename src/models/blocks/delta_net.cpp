@@ -6,13 +6,10 @@
 namespace yoke {
 
 DeltaNetSettings DeltaNetSettings::read(const Config& config, float norm_epsilon) {
-  const auto bounded = [&](const char* key, size_t most) {
-    if (config.count(key) > most) config.refuse(key, fmt::format("the limit is {}", most));
-    return config.count(key);
-  };
-  const DeltaNetSettings settings{config.count("linear_num_key_heads"),  config.count("linear_num_value_heads"),
-                                  bounded("linear_key_head_dim", 1024),  bounded("linear_value_head_dim", 1024),
-                                  bounded("linear_conv_kernel_dim", 64), norm_epsilon};
+  const DeltaNetSettings settings{
+      read_size(config, "linear_num_key_heads", kMostHeads), read_size(config, "linear_num_value_heads", kMostHeads),
+      read_size(config, "linear_key_head_dim", 1024),        read_size(config, "linear_value_head_dim", 1024),
+      read_size(config, "linear_conv_kernel_dim", 64),       norm_epsilon};
   if (settings.value_heads % settings.key_heads != 0) {
     config.refuse("linear_num_key_heads", fmt::format("it must divide the {} value heads", settings.value_heads));
   }

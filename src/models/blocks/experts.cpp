@@ -1,5 +1,7 @@
 #include "models/blocks/experts.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "models/blocks/layers.h"
 
@@ -48,11 +50,12 @@ class ExpertTensors {
 }  // namespace
 
 ExpertSettings ExpertSettings::read(const Config& config) {
-  constexpr size_t kMostExperts = 16384;
+  constexpr size_t kMostInLayer = 16384, kMostInModel = size_t{1} << 18;
   const char* count_key = config.has("num_experts") ? "num_experts" : "num_local_experts";
-  const ExpertSettings settings{
-      config.count(count_key), config.count("moe_intermediate_size"), {.chosen = config.count("num_experts_per_tok")}};
-  if (settings.count > kMostExperts) config.refuse(count_key, fmt::format("the limit is {}", kMostExperts));
+  const size_t most = std::min(kMostInLayer, kMostInModel / config.count("num_hidden_layers"));
+  const ExpertSettings settings{read_size(config, count_key, most),
+                                read_size(config, "moe_intermediate_size"),
+                                {.chosen = config.count("num_experts_per_tok")}};
   if (settings.route.chosen > settings.count) {
     config.refuse("num_experts_per_tok", fmt::format("there are only {} experts", settings.count));
   }

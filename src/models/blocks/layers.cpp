@@ -1,6 +1,13 @@
 #include "models/blocks/layers.h"
 
+#include "base/error.h"
+
 namespace yoke {
+
+size_t read_size(const Config& config, std::string_view key, size_t most) {
+  if (config.count(key) > most) config.refuse(key, fmt::format("the limit is {}", most));
+  return config.count(key);
+}
 
 Value column_layer(ProgramBuilder& builder, const Projection& projection, Value in, const std::vector<Range>& rows,
                    Held held) {

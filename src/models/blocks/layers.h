@@ -5,9 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/config.h"
 #include "program/builder.h"
 
 namespace yoke {
+
+// Sizes from a config. The limits lie far above any real model's, and keep a Program quick to write and its count of
+// bytes within 64 bits.
+size_t read_size(const Config& config, std::string_view key, size_t most = size_t{1} << 20);
+inline constexpr size_t kMostHeads = 1024;
 
 // A linear module of the checkpoint, such as "model.layers.0.mlp.up_proj".
 struct Projection {

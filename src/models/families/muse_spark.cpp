@@ -99,7 +99,7 @@ class MuseSpark final : public Decoder {
   Value feed_forward(ProgramBuilder& builder, size_t index, Value in) const override {
     if (!is_sparse_[index]) return Decoder::feed_forward(builder, index, in);
     const std::string module = layer_module(index) + ".mlp";
-    const size_t latent = config.count("moe_hidden_size");
+    const size_t latent = read_size(config, "moe_hidden_size");
     const bool split = builder.share().experts == ExpertPlacement::split;
     const bool norm_is_nested = !builder.weights().has_prefix(module + ".post_expert_norm.");
 

@@ -56,7 +56,7 @@ class Qwen35Moe final : public Qwen35 {
     const Projection opening{module + ".shared_expert_gate", 1, shape().hidden, false, WeightRole::router};
     const Value gate = column_layer(builder, opening, in, {{0, 1}}, Held::repeated);
     const Value shared =
-        gated_mlp(builder, module + ".shared_expert", in, config.count("shared_expert_intermediate_size"));
+        gated_mlp(builder, module + ".shared_expert", in, read_size(config, "shared_expert_intermediate_size"));
     return builder.all_sum(builder.mix(routed, builder.gate(shared, gate, op::Activation::sigmoid)),
                            op::Cargo::expert_outputs);
   }
