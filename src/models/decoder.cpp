@@ -52,6 +52,13 @@ Decoder::Decoder(const Config& whole_config, const WeightSource& weights, const 
       embedding_name_(prefix_ + "embed_tokens.weight"),
       head_name_(find_head(whole_config, weights, embedding_name_)) {
   if (config.text("hidden_act", "silu") != "silu") config.refuse("hidden_act", "yoke implements silu");
+  if (!config.flag("is_causal", true)) config.refuse("is_causal", "yoke implements causal attention");
+  if (!config.section("per_layer_config").keys().empty()) {
+    config.refuse("per_layer_config", "yoke does not implement settings that differ by layer");
+  }
+  if (config.count("rotary_dim", attention_settings.head_dim) != attention_settings.head_dim) {
+    config.refuse("rotary_dim", "expected the size of a head; a part of one is given by partial_rotary_factor");
+  }
   const size_t dimensions = rotary_dimensions(config, attention_settings.head_dim, defaults.rotary_fraction);
   attention_settings.rotation = read_rotation(config, dimensions, defaults.rope_theta);
   windows.resize(shape_.layers);

@@ -8,6 +8,7 @@ namespace yoke {
 namespace {
 
 constexpr double kDefaultTheta = 500000;
+constexpr const char* kCapKey = "final_logit_softcapping";
 
 class MuseSpark final : public Decoder {
  public:
@@ -34,6 +35,7 @@ class MuseSpark final : public Decoder {
     attention_settings.gate = is_converted_ ? AttentionSettings::Gate::qkvg_proj : AttentionSettings::Gate::gate_proj;
     attention_settings.rotation.adjacent = is_converted_;
 
+    if (config.is_null(kCapKey)) config.refuse(kCapKey, "this family always caps its logits");
     if (config.count("num_shared_experts", 0, 0) != 0) config.refuse("num_shared_experts", "yoke implements none");
     experts_.route.scoring = op::Scoring::sigmoid;
     experts_.route.logit_scale = output_multiplier_;
@@ -61,7 +63,7 @@ class MuseSpark final : public Decoder {
   }
 
   Value logits(ProgramBuilder& builder, Value stream) const override {
-    const auto cap = static_cast<float>(config.positive("final_logit_softcapping", 20));
+    const auto cap = static_cast<float>(config.positive(kCapKey, 20));
     return builder.soft_cap(Decoder::logits(builder, stream), output_multiplier_, cap);
   }
 
@@ -69,7 +71,9 @@ class MuseSpark final : public Decoder {
   void read_rotating_layers(const std::function<bool(size_t)>& by_default) {
     constexpr const char* kKey = "layer_rope_theta";
     const std::vector<double> thetas = config.numbers(kKey);
-    const double theta = rope_section(config).positive("rope_theta", config.positive("rope_theta", kDefaultTheta));
+    // The default holds only where the config says nothing of the rotation; transformers has another for the rest.
+    const Config rope = rope_section(config);
+    const double theta = rope.keys().empty() && !config.has("rope_theta") ? kDefaultTheta : rope.positive("rope_theta");
     if (config.has(kKey) && thetas.size() != shape().layers) config.refuse(kKey, "expected one for each layer");
     for (size_t i = 0; i < shape().layers; ++i) {
       if (!thetas.empty() && thetas[i] != 0 && thetas[i] != theta) config.refuse(kKey, "each must be 0 or rope_theta");

@@ -47,6 +47,7 @@ class Qwen35Moe final : public Qwen35 {
   Qwen35Moe(const Config& whole_config, const WeightSource& weights)
       : Qwen35(whole_config, weights), experts_(ExpertSettings::read(config)) {
     if (!config.numbers("mlp_only_layers").empty()) config.refuse("mlp_only_layers", "this family has no dense layers");
+    if (!config.flag("norm_topk_prob", true)) config.refuse("norm_topk_prob", "this family always normalises");
   }
 
  private:
