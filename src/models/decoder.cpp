@@ -88,6 +88,13 @@ void Decoder::set_windows(size_t window, const std::function<bool(size_t)>& by_d
   }
 }
 
+void Decoder::set_one_window(size_t window) {
+  set_windows(window, [](size_t) { return true; });
+  if (std::ranges::any_of(windows, [&](size_t each) { return each != window; })) {
+    config.refuse("layer_types", "in this family a sliding_window covers every layer");
+  }
+}
+
 MatrixId Decoder::vocabulary_matrix(ProgramBuilder& builder, const std::string& name) const {
   const Share& share = builder.share();
   const bool on_both_ends = head_name_ == embedding_name_ && share.is_first_stage() != share.is_last_stage();

@@ -43,6 +43,9 @@ class Decoder : public Model {
                                    const std::function<bool(size_t)>& by_default) const;
   // Gives `window` to the layers that layer_types calls sliding or, without that list, that `by_default` does.
   void set_windows(size_t window, const std::function<bool(size_t)>& by_default);
+  // For families whose layers are all alike. transformers ignores a layer_types that says otherwise, and mlx-lm may
+  // not.
+  void set_one_window(size_t window);
 
   const Config config;
   AttentionSettings attention_settings;

@@ -8,8 +8,13 @@ namespace {
 class Mistral final : public Decoder {
  public:
   Mistral(const Config& whole_config, const WeightSource& weights) : Decoder(whole_config, weights) {
-    set_windows(config.is_null("sliding_window") ? 0 : config.count("sliding_window", 4096),
-                [](size_t) { return true; });
+    const size_t window = config.is_null("sliding_window") ? 0 : config.count("sliding_window", 4096);
+    // transformers reads layer_types only where the config is not nested.
+    if (whole_config.has("text_config")) {
+      set_one_window(window);
+    } else {
+      set_windows(window, [](size_t) { return true; });
+    }
   }
 };
 
@@ -18,7 +23,7 @@ class Ministral3 final : public Decoder {
  public:
   Ministral3(const Config& whole_config, const WeightSource& weights)
       : Decoder(whole_config, weights, {.head_dim = 128, .norm_epsilon = 1e-5}) {
-    set_windows(config.count("sliding_window", 0), [](size_t) { return true; });
+    set_one_window(config.count("sliding_window", 0));
     const Config rope = rope_section(config);
     if (rope.keys().empty()) config.refuse("rope_parameters", "this family needs them");
     attention_settings.growth_beta = static_cast<float>(rope.number("llama_4_scaling_beta", 0));

@@ -36,7 +36,7 @@ class Qwen3Moe final : public Qwen3 {
  public:
   Qwen3Moe(const Config& whole_config, const WeightSource& weights)
       : Qwen3(whole_config, weights, {}), experts_(ExpertSettings::read(config)) {
-    set_windows(sliding_window(config), [](size_t) { return true; });
+    set_one_window(sliding_window(config));
     experts_.route.normalise = config.flag("norm_topk_prob", false);
   }
 
