@@ -52,7 +52,7 @@ void apply_yarn(Rotation& rotation, const Config& rope, double original, double 
 }  // namespace
 
 Config rope_section(const Config& config) {
-  return config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  return config.section(config.section("rope_scaling").keys().empty() ? "rope_parameters" : "rope_scaling");
 }
 
 Rotation read_rotation(const Config& config, size_t dimensions, double default_theta) {
