@@ -25,7 +25,9 @@ std::string find_head(const Config& whole_config, const WeightSource& weights, c
     if (weights.has_prefix(module)) return std::string(module) + "weight";
   }
   constexpr const char* kKey = "tie_word_embeddings";
-  return whole_config.flag(kKey, false) || text_config(whole_config).flag(kKey, false) ? embedding : "lm_head.weight";
+  const bool by_default = whole_config.text("model_type") == "mistral3" && !whole_config.has(kKey);
+  return whole_config.flag(kKey, false) || text_config(whole_config).flag(kKey, by_default) ? embedding
+                                                                                            : "lm_head.weight";
 }
 
 size_t rotary_dimensions(const Config& config, size_t head_dim, std::optional<double> default_fraction) {
