@@ -136,9 +136,8 @@ Value Decoder::logits(ProgramBuilder& builder, Value stream) const {
 bool Decoder::ignores_tensor(std::string_view name) const {
   const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
   if (name.ends_with("rotary_emb.inv_freq") || name.starts_with("mtp.") || has(".mtp.")) return true;
-  // Vision and audio: whatever lies beside a nested language model, or is named so.
-  if (prefix_ != "model.") return !name.starts_with(prefix_) && !has("lm_head.");
-  return !name.starts_with("model.layers.") && (has("vision_") || has("visual.") || has("audio_"));
+  const bool is_of_a_tower = has("vision_") || has("visual.") || has("audio_") || has("multi_modal_projector.");
+  return is_of_a_tower && !name.starts_with(prefix_ + "layers.");
 }
 
 }  // namespace yoke
