@@ -20,14 +20,16 @@ std::string find_prefix(const Config& whole_config, const WeightSource& weights)
 }
 
 // Some tied checkpoints store the output matrix too. Then it is used, as transformers does where the two differ.
-std::string find_head(const Config& whole_config, const WeightSource& weights, const std::string& embedding) {
+std::string find_head(const Config& whole_config, const WeightSource& weights, const std::string& prefix) {
   for (const char* module : {"lm_head.", "language_model.lm_head."}) {
     if (weights.has_prefix(module)) return std::string(module) + "weight";
   }
   constexpr const char* kKey = "tie_word_embeddings";
   const bool by_default = whole_config.text("model_type") == "mistral3" && !whole_config.has(kKey);
-  return whole_config.flag(kKey, false) || text_config(whole_config).flag(kKey, by_default) ? embedding
-                                                                                            : "lm_head.weight";
+  if (whole_config.flag(kKey, false) || text_config(whole_config).flag(kKey, by_default)) {
+    return prefix + "embed_tokens.weight";
+  }
+  return prefix == "language_model.model." ? "language_model.lm_head.weight" : "lm_head.weight";
 }
 
 size_t rotary_dimensions(const Config& config, size_t head_dim, std::optional<double> default_fraction) {
@@ -52,7 +54,7 @@ Decoder::Decoder(const Config& whole_config, const WeightSource& weights, const 
              config.count("vocab_size"), read_context(config)},
       prefix_(find_prefix(whole_config, weights)),
       embedding_name_(prefix_ + "embed_tokens.weight"),
-      head_name_(find_head(whole_config, weights, embedding_name_)) {
+      head_name_(find_head(whole_config, weights, prefix_)) {
   if (config.text("hidden_act", "silu") != "silu") config.refuse("hidden_act", "yoke implements silu");
   if (!config.flag("is_causal", true)) config.refuse("is_causal", "yoke implements causal attention");
   if (!config.section("per_layer_config").keys().empty()) {
