@@ -3,7 +3,7 @@
 import functools
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
 
 class Reference:
@@ -12,8 +12,13 @@ class Reference:
 
     @functools.cached_property
     def model(self):
-        model, report = AutoModelForCausalLM.from_pretrained(
-            self.folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        is_multimodal = hasattr(AutoConfig.from_pretrained(self.folder), "vision_config")
+        model, report = (AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM).from_pretrained(
+            self.folder,
+            dtype=torch.float32,
+            attn_implementation="eager",
+            experts_implementation="eager",
+            output_loading_info=True,
         )
         assert not any(report.values()), report
         return model.eval()
@@ -36,7 +41,7 @@ class Reference:
         """[tokens, vocabulary]. Layers outside the range `layers` pass their input on."""
         hooks = [
             layer.register_forward_hook(lambda _layer, inputs, _output: inputs[0])
-            for index, layer in enumerate(self.model.model.layers)
+            for index, layer in enumerate(self.model.get_decoder().layers)
             if layers is not None and index not in layers
         ]
         logits = self.model(torch.tensor([tokens]), use_cache=False).logits[0].numpy()
