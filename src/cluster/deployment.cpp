@@ -50,9 +50,17 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
 
   Deployment deployment{model->shape(), make_plan(*model, *weights, options.layout)};
   const Plan& plan = deployment.plan;
+  const auto device_of = [&](size_t rank) { return resolve_device(options.devices[rank % options.devices.size()]); };
+  const auto share_of = [&](size_t rank) {
+    Share share = plan.share_of(rank);
+    for (size_t other = share.team.begin; other < share.team.end; ++other) {
+      share.team_rounds_alike &= device_of(other) == device_of(rank);
+    }
+    return share;
+  };
   std::vector<WeightSpec> used;
   for (size_t rank = 0; rank < nodes; ++rank) {
-    const Program program = build_program(*model, *weights, plan.share_of(rank));
+    const Program program = build_program(*model, *weights, share_of(rank));
     deployment.costs.emplace_back(program, options.precise);
     std::ranges::move(program.weight_specs(), std::back_inserter(used));
   }
@@ -63,9 +71,9 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
   }
 
   for (size_t rank = 0; rank < nodes; ++rank) {
-    deployment.loads.push_back({source, plan.share_of(rank), plan.stages.front().team, plan.stages.back().team,
-                                resolve_device(options.devices[rank % options.devices.size()]),
-                                BackendOptions{deployment.limits, options.precise}, options.transport});
+    deployment.loads.push_back({source, share_of(rank), plan.stages.front().team, plan.stages.back().team,
+                                device_of(rank), BackendOptions{deployment.limits, options.precise},
+                                options.transport});
   }
   assign_threads(deployment.loads, options.threads);
   deployment.rank_program = options.rank_program;

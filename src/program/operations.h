@@ -1,4 +1,5 @@
 // The operations of a Program. Each value is written by one operation. Widths are those of this rank's share.
+// Exchanges happen in the order of the list, whether or not anything reads their results.
 #pragma once
 
 #include <cstddef>
@@ -176,7 +177,7 @@ struct AllGather {
   std::vector<size_t> offsets;
 };
 
-// From one pipeline stage to the next, as dense FP32 rows.
+// From one pipeline stage to the next. Through a Group, as dense FP32 rows.
 struct Send {
   Value in;
   std::vector<size_t> ranks;

@@ -9,7 +9,9 @@
 namespace yoke {
 
 // Configs of every family, with sizes that divide badly. Between them they use every feature.
-const std::vector<std::string>& tiny_configs();
+std::vector<std::string> tiny_configs();
+// Those of them that have only attention and MLP layers.
+const std::vector<std::string>& tiny_dense_configs();
 
 // A config with random weights.
 struct RandomModel {

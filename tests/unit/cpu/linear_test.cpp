@@ -31,8 +31,11 @@ class Linear : public testing::TestWithParam<WeightFormat> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, Linear, testing::ValuesIn(weight_formats()),
-                         [](const auto& test) { return test.param.name(); });
+INSTANTIATE_TEST_SUITE_P(, Linear, testing::ValuesIn(weight_formats()), [](const auto& test) {
+  std::string name = test.param.name();
+  std::ranges::replace(name, ' ', '_');
+  return name;
+});
 
 TEST_P(Linear, EveryTokenCount) {
   check(70, 83, chunks({1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 1, 47, 49, 97, 301}));
@@ -62,22 +65,27 @@ TEST_P(Linear, ASliceOfStackedRowsAndInnerColumns) {
   t.check(t.builder.linear(t.exact_input(columns.size()), slice), chunks({1, 9}));
 }
 
+TEST_P(Linear, AsATableToLookUp) {
+  Trial t;
+  t.check(t.input(t.random_matrix(GetParam(), Trial::kTokens, whole_groups(601))), chunks({200}));
+}
+
 TEST_P(Linear, OnPickedRowsOnly) {
   Trial t;
-  const Value picked = t.builder.pick_rows(t.exact_input(64));
+  const Value picked = t.builder.pick_rows(t.exact_input(whole_groups(64)));
   Script script(Trial::kTokens);
   script.add({{0, 0, 20, Output::none}});
   script.add({{0, 20, 30, Output::none}, {1, 0, 1}});
   script.add({{1, 1, 9}, {0, 50, 4, Output::none}, {2, 0, 2}});
-  t.check(t.builder.linear(picked, t.matrix(t.random_matrix(GetParam(), 37, 64))), script);
+  t.check(t.builder.linear(picked, t.matrix(t.random_matrix(GetParam(), 37, whole_groups(64)))), script);
 }
 
 TEST_P(Linear, ZerosStayZeroAndANanSpoilsOnlyItsRow) {
   Trial t;
-  const Value in = t.input(64, [](size_t token, size_t column) {
+  const Value in = t.input(whole_groups(64), [](size_t token, size_t column) {
     return token % 2 == 1 && column == token ? std::numeric_limits<float>::quiet_NaN() : 0;
   });
-  t.check(t.builder.linear(in, t.matrix(t.random_matrix(GetParam(), 21, 64))), chunks({1, 1, 1, 4, 40}));
+  t.check(t.builder.linear(in, t.matrix(t.random_matrix(GetParam(), 21, whole_groups(64)))), chunks({1, 1, 1, 4, 40}));
 }
 
 TEST_P(Linear, EachBlockOfInputsKeepsItsOwnScale) {
@@ -91,11 +99,11 @@ TEST_P(Linear, EachBlockOfInputsKeepsItsOwnScale) {
 
 TEST(Linears, EveryFormatSharesOneInput) {
   Trial t;
-  const Value in = t.exact_input(160);
+  const Value in = t.exact_input(384);
   std::vector<Value> outputs;
   for (const WeightFormat format : weight_formats()) {
     const size_t rows = 5 + 43 * outputs.size();
-    const MatrixId weight = t.matrix(t.random_matrix(format, rows, 160));
+    const MatrixId weight = t.matrix(t.random_matrix(format, rows, 384));
     outputs.push_back(t.builder.linear(in, weight, t.random_vector(rows, -1, 1)));
   }
   for (const Value out : outputs) t.check(out, chunks({1, 2, 3, 4, 5, 6, 7, 100, 1}));

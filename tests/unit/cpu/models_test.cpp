@@ -58,7 +58,9 @@ void check_split(const RandomModel& tiny, const Layout& layout, const Groups& gr
 }
 
 TEST(Models, EveryFamilyInTensorPipelineAndMixedLayouts) {
-  for (const Layout& layout : {Layout{2, 1, {1, 3}}, Layout{3, 3}, Layout{3, 2}, Layout{4, 1}}) {
+  for (const Layout& layout :
+       {Layout{2, 1, {1, 3}}, Layout{3, 3}, Layout{3, 2}, Layout{4, 1},
+        Layout{.nodes = 2, .experts = ExpertPlacement::whole}, Layout{.nodes = 4, .experts = ExpertPlacement::split}}) {
     const Groups groups = join(layout.nodes, Transport::shm);
     for (const std::string& config : tiny_configs()) {
       for (const std::string& quantization : quantizations()) {
@@ -67,6 +69,27 @@ TEST(Models, EveryFamilyInTensorPipelineAndMixedLayouts) {
       }
     }
   }
+}
+
+// Each rank has another instruction set, and only the first has the router.
+TEST(Models, UnlikeRanksShareTheirChoiceOfExperts) {
+  const RandomModel tiny(R"({"model_type": "qwen3_moe", "vocab_size": 101, "num_hidden_layers": 2, "hidden_size": 48,
+      "moe_intermediate_size": 24, "num_experts": 7, "num_experts_per_tok": 2, "num_attention_heads": 3,
+      "max_position_embeddings": 512})");
+  const Script script = conversation(tiny);
+  const Results expected = run_script(oracle_target(), tiny.whole_program(), *tiny.weights, script);
+  const Plan plan = make_plan(*tiny.model, *tiny.weights, {.nodes = 2, .experts = ExpertPlacement::whole});
+  std::vector<Target> precise = targets();
+  std::erase_if(precise, [](const Target& target) { return !target.precise || target.threads > 1; });
+  on_each(join(2, Transport::shm), [&](Group& group) {
+    Share share = plan.share_of(group.rank());
+    share.team_rounds_alike = false;
+    const Program program = tiny.program(share);
+    const auto is_router = [](const WeightSlice& slice) { return slice.spec.role == WeightRole::router; };
+    EXPECT_EQ(std::ranges::any_of(program.matrices, is_router), group.rank() == 0);
+    const Target& target = group.rank() == 0 ? precise.front() : precise.back();
+    expect_results(target, run_script(target, program, *tiny.weights, script, group), expected, kTight);
+  });
 }
 
 }  // namespace

@@ -20,7 +20,23 @@ std::vector<Target> targets() {
   return all;
 }
 
-std::vector<WeightFormat> weight_formats() { return {kF32, kF16, kBf16, kNvfp4}; }
+std::vector<WeightFormat> weight_formats() {
+  const WeightFormat block_fp8{Element::e4m3, 8, 128, Element::f32}, mxfp8{Element::e4m3, 8, 32, Element::e8m0};
+  return {kF32,
+          kF16,
+          kBf16,
+          kFp8,
+          block_fp8,
+          mxfp8,
+          kNvfp4,
+          kMxfp4,
+          affine_format(2, 128),
+          affine_format(3, 32, Element::f32),
+          affine_format(4),
+          affine_format(5, 64, Element::f16),
+          affine_format(6, 32),
+          affine_format(8, 128, Element::f16)};
+}
 
 std::vector<std::string> quantizations() { return {"", "nvfp4"}; }
 

@@ -13,6 +13,33 @@ float length_of(std::span<const float> values) {
   return static_cast<float>(std::sqrt(squares));
 }
 
+// A scale or a bias for each group of the row.
+std::vector<std::byte> random_scales(Dice& dice, const MatrixBlock& row, float least, float most) {
+  std::vector<float> values(row.scales.size() / element_bytes(row.format.scale));
+  for (float& value : values) value = dice.between(least, most);
+  if (values.empty()) return {};
+  if (element_bytes(row.format.scale) > 1) {
+    return plain_matrix({row.format.scale, 8 * static_cast<uint32_t>(element_bytes(row.format.scale))}, 1, values)
+        .codes;
+  }
+  std::vector<std::byte> codes(values.size());
+  for (size_t i = 0; i < codes.size(); ++i) {
+    codes[i] = static_cast<std::byte>(row.format.scale == Element::e4m3 ? e4m3_from_float(values[i])
+                                                                        : 127 + std::ilogb(values[i]));
+  }
+  return codes;
+}
+
+void randomise_codes(Dice& dice, MatrixBlock& row) {
+  for (std::byte& code : row.codes) {
+    do code = static_cast<std::byte>(dice.below(256));
+    while (row.format.code == Element::e4m3 && is_nan_e4m3(std::to_integer<uint8_t>(code)));
+  }
+  row.scales = random_scales(dice, row, row.format.has_biases() ? -30 : 1, 30);
+  const auto levels = static_cast<float>(1 << row.format.bits);
+  if (row.format.has_biases()) row.biases = random_scales(dice, row, -10 * levels, 10 * levels);
+}
+
 }  // namespace
 
 Value Trial::input(const MatrixBlock& table, size_t first_token) { return builder.embed(matrix(table), first_token); }
@@ -46,10 +73,7 @@ MatrixBlock Trial::random_matrix(WeightFormat format, size_t rows, size_t column
       for (float& value : values) value *= factor;
       row = plain_matrix(format, columns, values);
     } else {
-      if (format.scale != Element::e4m3)
-        fail("random matrices are plain or have E4M3 scales, unlike {}", format.name());
-      for (std::byte& code : row.codes) code = static_cast<std::byte>(dice.below(256));
-      for (std::byte& scale : row.scales) scale = std::byte{e4m3_from_float(dice.between(1, 30))};
+      randomise_codes(dice, row);
       row.row_scales[0] = dice.between(0.5F, 1) / length_of(decode_matrix(row));
     }
     block.append(std::move(row));

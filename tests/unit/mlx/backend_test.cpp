@@ -112,7 +112,7 @@ TEST(Rope, FrequenciesThatAreReciprocals) {
 }
 
 TEST(Models, EveryFamilyPreciseAndFast) {
-  for (const std::string& config : tiny_configs()) {
+  for (const std::string& config : tiny_dense_configs()) {
     for (const std::string& quantization : quantizations()) {
       SCOPED_TRACE(config + quantization);
       const RandomModel tiny(config, quantization);

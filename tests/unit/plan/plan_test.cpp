@@ -64,6 +64,7 @@ Layout random_layout(Dice& dice) {
   layout.stages = dice.below(3) == 0 ? 1 : dice.from_to(1, layout.nodes);
   if (dice.below(3) != 0) layout.shares.resize(layout.nodes);
   for (double& share : layout.shares) share = std::exp(dice.between(-3, 3));
+  layout.experts = static_cast<ExpertPlacement>(dice.below(3));
   return layout;
 }
 
@@ -106,7 +107,8 @@ void expect_matching_exchanges(const std::vector<Program>& ranks) {
         for (const size_t receiver : send->ranks) sent.emplace_back(rank, receiver);
       }
       if (const auto* receive = std::get_if<op::Receive>(&operation)) received.emplace_back(receive->rank, rank);
-      sums[rank] += std::holds_alternative<op::AllSum>(operation) ? 1 : 0;
+      sums[rank] +=
+          std::holds_alternative<op::AllSum>(operation) || std::holds_alternative<op::AllGather>(operation) ? 1 : 0;
     }
     EXPECT_EQ(sums[rank], sums[ranks[rank].share.team.begin]);
   }
@@ -119,7 +121,7 @@ void expect_matching_exchanges(const std::vector<Program>& ranks) {
 TEST(Plan, EveryWeightAndLayerHasOneOwner) {
   Dice dice;
   for (const std::string& config : tiny_configs()) {
-    for (const char* quantization : {"", "nvfp4"}) {
+    for (const char* quantization : {"", "nvfp4", "mxfp4"}) {
       const RandomModel tiny(config, quantization);
       const size_t layers = tiny.model->shape().layers;
       for (int trial = 0; trial < 150 && !HasFailure(); ++trial) {
