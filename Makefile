@@ -14,7 +14,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export PYTHONNOUSERSITE := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-full lint format bench clean configure \
+.PHONY: build demo test test-sanitize test-full lint format bench accuracy clean configure \
         setup-build setup-mlx setup-test setup-lint
 
 build: configure
@@ -47,6 +47,9 @@ format: setup-lint
 bench: configure
 	$(CMAKE) --build build --target yoke yoke_ceilings
 	python3 bench/run.py
+
+accuracy: build setup-test
+	.deps/test/bin/python bench/accuracy.py
 
 # Leaves .deps/ and the downloaded models.
 clean:

@@ -19,11 +19,11 @@ struct Nvfp4Scales : E4m3Columns {
 struct Mxfp4Scales {
   static constexpr WeightFormat kFormat = kMxfp4;
   static constexpr float kUnit = 1;
-  Bytes bytes;
+  HWY_ALIGN uint8_t bytes[kVectorBytes];
 
   static size_t byte_of(size_t lane, size_t group) { return lane * 4 + group; }
-  HWY_INLINE void set(Bytes scales) { bytes = scales; }
-  HWY_INLINE Floats get(size_t group) const { return e8m0_column(bytes, group); }
+  HWY_INLINE void set(Bytes scales) { hn::Store(scales, kBytes, bytes); }
+  HWY_INLINE Floats get(size_t group) const { return e8m0_column(hn::Load(kBytes, bytes), group); }
 };
 
 // 2 * value + 12, so that it is a small unsigned number.

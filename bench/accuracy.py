@@ -1,0 +1,79 @@
+"""What each weight format and the fast path cost in accuracy, on a real model. Run it as `make accuracy` does."""
+
+import argparse
+import math
+import tempfile
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+from numpy.typing import NDArray
+from run import BUILD, run_json
+
+FORMATS = ["", "fp8", "affine8", "affine4", "nvfp4", "mxfp4"]
+PASSAGE_TOKENS = 1024
+# English prose with some code, from the language reference that comes with Python.
+TOPICS = ["execmodel", "objects", "import", "calls"]
+
+Floats = NDArray[np.float32]
+
+
+class Scorer:
+    def __init__(self, model_flags: list[str], folder: Path) -> None:
+        self.model_flags, self.logits_path = model_flags, folder / "logits.npy"
+        self.passages: list[list[int]] = []
+        for topic in TOPICS:
+            (folder / "text").write_text(topics[topic], encoding="utf-8")
+            tokens = run_json(BUILD / "yoke", "tokenize", "--json", "--file", folder / "text", *model_flags)["tokens"]
+            self.passages.append(tokens[:PASSAGE_TOKENS])
+        self.targets = np.concatenate([passage[1:] for passage in self.passages])
+
+    def log_probabilities(self, *flags: str) -> Floats:
+        """[predicted tokens, vocabulary]"""
+        rows = []
+        for passage in self.passages:
+            command = ["score", "--json", "--tokens", ",".join(map(str, passage)), "--logits", str(self.logits_path)]
+            run_json(BUILD / "yoke", *command, *self.model_flags, *flags)
+            logits = np.load(self.logits_path)[:-1]
+            logits -= logits.max(axis=1, keepdims=True)
+            rows.append(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
+        joined: Floats = np.concatenate(rows)
+        return joined
+
+    def perplexity(self, log_probabilities: Floats) -> float:
+        return math.exp(-float(log_probabilities[np.arange(len(self.targets)), self.targets].mean(dtype=np.float64)))
+
+
+def divergence(reference: Floats, other: Floats) -> float:
+    """The mean KL divergence of a row of `other` from that of `reference`, in nats."""
+    return float((np.exp(reference) * (reference - other)).sum(dtype=np.float64)) / len(reference)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", help="by default, yoke's")
+    model = parser.parse_args().model
+    with tempfile.TemporaryDirectory() as folder:
+        scorer = Scorer(["--model", model] if model else [], Path(folder))
+        original = scorer.log_probabilities("--precise")
+        print(f"{len(scorer.targets)} predicted tokens\n")
+        print(
+            "| Weights | Perplexity, `--precise` | KL from the original | Fast path: added perplexity | KL from `--precise` |"
+        )
+        print("|---|---|---|---|---|")
+        # The last row also rounds the sums that cross between ranks.
+        for quantization, nodes in [*((name, 1) for name in FORMATS), ("", 2)]:
+            flags = ["--nodes", str(nodes), *(["--quantize", quantization] if quantization else [])]
+            precise = scorer.log_probabilities("--precise", *flags) if quantization else original
+            fast = scorer.log_probabilities(*flags)
+            added = scorer.perplexity(fast) / scorer.perplexity(precise) - 1
+            print(
+                f"| {quantization or 'original'}{'' if nodes == 1 else f', {nodes} nodes'} "
+                f"| {scorer.perplexity(precise):.2f} | {divergence(original, precise):.4f} "
+                f"| {added:+.2%} | {divergence(precise, fast):.4f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
