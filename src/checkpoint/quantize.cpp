@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/floats.h"
@@ -157,15 +158,14 @@ void store(const Fit& fit, size_t first, size_t count, MatrixBlock& block) {
   const WeightFormat format = block.format;
   const size_t group_bytes = format.code_bytes(format.group);
   std::byte* codes = block.codes.data() + first * group_bytes;
-  std::array<int32_t, kLanes> bytes;
-  for (size_t i = 0; i < group_bytes; ++i) {
-    if (format.bits == 4) {
-      for (size_t g = 0; g < kLanes; ++g)
-        bytes[g] = static_cast<int32_t>(fit.codes[2 * i][g] + 16 * fit.codes[2 * i + 1][g]);
-    } else {
-      for (size_t g = 0; g < kLanes; ++g) bytes[g] = static_cast<int32_t>(fit.codes[i][g]);
-    }
-    for (size_t g = 0; g < count; ++g) codes[g * group_bytes + i] = static_cast<std::byte>(bytes[g]);
+  std::array<uint32_t, kLanes> pending{};  // The low `held` bits are yet to be written.
+  for (uint32_t k = 0, held = 0; k < format.group; ++k) {
+    for (size_t g = 0; g < kLanes; ++g)
+      pending[g] |= static_cast<uint32_t>(static_cast<int32_t>(fit.codes[k][g])) << held;
+    if ((held += format.bits) < 16) continue;
+    for (size_t g = 0; g < count; ++g) std::memcpy(codes + g * group_bytes, &pending[g], 2);
+    for (uint32_t& bits : pending) bits >>= 16;
+    codes += 2, held -= 16;
   }
   for (size_t g = 0; g < count; ++g) {
     write_element(format.scale, block.scales.data(), first + g, fit.scales[g]);
@@ -226,7 +226,7 @@ MatrixBlock quantize(const MatrixBlock& block, WeightFormat format, float larges
   std::ranges::fill(result.row_scales, global);
   if (format == kFp8) {
     quantize_fp8(block, global, result);
-  } else if (format == kNvfp4 || format == kMxfp4 || (format.has_biases() && (format.bits == 4 || format.bits == 8))) {
+  } else if (format == kNvfp4 || format == kMxfp4 || format.has_biases()) {
     quantize_groups(block, global, result);
   } else {
     fail("cannot quantise to {}; choose {}", format.name(), kQuantizationNames);

@@ -104,7 +104,11 @@ void SafetensorsFolder::add_file(const std::filesystem::path& path) {
 
   std::vector<StoredTensor> found;
   for (const auto& [name, entry] : entries.items()) {
-    if (name != "__metadata__") found.push_back(parse_entry(name, entry, file));
+    if (name == "__metadata__") {
+      is_from_mlx_ |= entry.contains("format") && entry["format"] == "mlx";
+    } else {
+      found.push_back(parse_entry(name, entry, file));
+    }
   }
   std::ranges::sort(found, {}, [](const StoredTensor& tensor) { return std::pair(tensor.offset, tensor.bytes); });
 

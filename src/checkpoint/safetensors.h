@@ -37,6 +37,8 @@ class SafetensorsFolder {
   const std::filesystem::path& folder() const { return folder_; }
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
   const StoredTensor* find(const std::string& name) const;
+  // Whether the metadata says that MLX wrote the files.
+  bool is_from_mlx() const { return is_from_mlx_; }
 
  private:
   void add_file(const std::filesystem::path& path);
@@ -45,6 +47,7 @@ class SafetensorsFolder {
   std::filesystem::path folder_;
   std::deque<InputFile> files_;
   std::map<std::string, StoredTensor> tensors_;
+  bool is_from_mlx_ = false;
 };
 
 }  // namespace yoke

@@ -12,6 +12,7 @@ void run_generate(const Arguments& arguments);
 void run_chat(const Arguments& arguments);
 void run_score(const Arguments& arguments);
 void run_tokenize(const Arguments& arguments);
+void run_convert(const Arguments& arguments);
 void run_benchmark(const Arguments& arguments);
 
 }  // namespace yoke::cli

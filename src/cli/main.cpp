@@ -25,6 +25,7 @@ constexpr std::array kCommands = {
     Command{"chat", "Hold a conversation in the terminal", run_chat},
     Command{"score", "Give the perplexity or the logits of a text", run_score},
     Command{"tokenize", "Print the token ids of a text or a chat request", run_tokenize},
+    Command{"convert", "Write a quantised copy of a checkpoint", run_convert},
     Command{"benchmark", "Time prefill and decode", run_benchmark},
 };
 

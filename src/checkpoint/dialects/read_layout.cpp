@@ -54,7 +54,7 @@ std::vector<float> read_factors(const StoredTensor& tensor, size_t width, Range 
 
 void read_row_scales(const StoredLayout& layout, const WeightSpec& weight, Range rows, MatrixBlock& block) {
   const StoredTensor& tensor = *layout.row_scales;
-  const size_t count = tensor.bytes / element_bytes(scale_element(tensor)), run = weight.rows() / count;
+  const size_t run = layout.rows_per_scale(weight), count = weight.rows() / run;
   const Range wanted{rows.begin / run, divide_up(rows.end, run)};
   std::vector<float> factors = read_factors(tensor, count, {0, 1}, wanted);
   for (float& factor : factors) {

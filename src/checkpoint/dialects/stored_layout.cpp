@@ -260,6 +260,10 @@ class LayoutFinder {
 
 }  // namespace
 
+size_t StoredLayout::rows_per_scale(const WeightSpec& weight) const {
+  return weight.rows() / element_count(row_scales->shape);
+}
+
 StoredLayout find_layout(const SafetensorsFolder& files, const WeightSpec& weight, bool has_blocks) {
   return LayoutFinder(files, weight, has_blocks).find();
 }

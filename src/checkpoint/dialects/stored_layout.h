@@ -19,6 +19,9 @@ struct StoredLayout {
   const StoredTensor* row_scales = nullptr;  // Its values share out the weight's rows evenly, in order.
   RowScales row_rule = RowScales::multiply;
   const StoredTensor* shape = nullptr;  // compressed-tensors' note of the unpacked shape.
+
+  // How many rows share a value of `row_scales`.
+  size_t rows_per_scale(const WeightSpec& weight) const;
 };
 
 // Tells a weight's dialect from its dtype and its siblings, without reading data. Throws if a tensor is missing or
