@@ -47,6 +47,7 @@ format: setup-lint
 bench: configure
 	$(CMAKE) --build build --target yoke yoke_ceilings
 	python3 bench/run.py
+	python3 bench/memory.py
 
 accuracy: build setup-test
 	.deps/test/bin/python bench/accuracy.py

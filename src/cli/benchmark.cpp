@@ -45,6 +45,16 @@ double peak_memory_gb(const std::vector<Report>& reports) {
   return static_cast<double>(std::ranges::max(reports, {}, &Report::peak_memory_bytes).peak_memory_bytes) / 1e9;
 }
 
+// The pages and the recurrent state that a trial fills.
+uint64_t cache_bytes(const ProgramCost& cost, const StepLimits& limits, Sizes sizes) {
+  uint64_t bytes = sizes.batch * cost.state_bytes();
+  const size_t pages = sizes.batch * divide_up(sizes.prompt + sizes.generated - 1, kPageTokens);
+  for (const PagePool pool : {PagePool::full, PagePool::window}) {
+    bytes += std::min(pages, limits.pages[static_cast<size_t>(pool)]) * cost.page_bytes(pool);
+  }
+  return bytes;
+}
+
 Json describe(const Trial& trial) {
   return {{"ttft_s", trial.ttft_s},
           {"prompt_tps", trial.prompt_tps},
@@ -68,6 +78,7 @@ Json describe(const Trial& mean, std::span<const Trial> trials, Sizes sizes, Eng
                      {"transport", reports[rank].transport},
                      {"layers", {layers.begin, layers.end}},
                      {"weight_bytes", cost.weight_bytes()},
+                     {"cache_bytes", cache_bytes(cost, deployment.limits, sizes)},
                      {"peak_memory_gb", static_cast<double>(reports[rank].peak_memory_bytes) / 1e9},
                      {"bytes_sent", reports[rank].bytes_sent},
                      {"expert_bytes_sent", reports[rank].expert_bytes_sent}});

@@ -1,0 +1,141 @@
+"""Measures each rank's peak memory against its limit: 1.1 times its weights, plus its cache and 300 MB.
+
+Each case runs a short prompt and a long one. Both fill whole chunks, so the memory beyond the cache should be the same.
+The largest case needs 16 GB; --only picks others.
+"""
+
+import argparse
+import json
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from run import BUILD, run_json
+
+MB = 1e6
+CHUNK = 512
+GROWTH_ALLOWED = 8 * MB  # The weights, the buffers and each pool of the cache are rounded up to huge pages of 2 MiB.
+
+# Every layer slides, and has keys wide enough that a cache of the whole long prompt would take 268 MB.
+SLIDING: dict[str, Any] = {
+    "model_type": "mistral",
+    "dtype": "bfloat16",
+    "vocab_size": 256,
+    "num_hidden_layers": 4,
+    "hidden_size": 256,
+    "intermediate_size": 256,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 16,
+    "head_dim": 128,
+    "sliding_window": 256,
+    "max_position_embeddings": 1 << 16,
+}
+# Large enough that a second copy of the weights, or a mapped file, would pass the limit.
+ON_DISK = SLIDING | {"vocab_size": 131072, "hidden_size": 2048, "intermediate_size": 4096, "sliding_window": None}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    flags: tuple[str, ...]
+    prompts: tuple[int, int] = (512, 1024)
+
+
+@dataclass(frozen=True)
+class Usage:
+    weights: float
+    cache: float
+    peak: float
+
+    @property
+    def limit(self) -> float:
+        return 1.1 * self.weights + self.cache + 300 * MB
+
+    @property
+    def rest(self) -> float:
+        return self.peak - self.weights - self.cache
+
+
+def write_config(path: Path, config: dict[str, Any]) -> str:
+    path.write_text(json.dumps(config))
+    return str(path)
+
+
+def write_checkpoint(folder: Path, config: dict[str, Any]) -> str:
+    """A mistral in BF16, with all weights equal."""
+    hidden, middle = config["hidden_size"], config["intermediate_size"]
+    heads = config["num_attention_heads"] * config["head_dim"]
+    shapes = {name: [config["vocab_size"], hidden] for name in ["model.embed_tokens", "lm_head"]}
+    shapes["model.norm"] = [hidden]
+    for index in range(config["num_hidden_layers"]):
+        layer = {f"self_attn.{name}_proj": [heads, hidden] for name in "qkv"}
+        layer |= {f"mlp.{name}_proj": [middle, hidden] for name in ["gate", "up"]}
+        layer |= {"self_attn.o_proj": [hidden, heads], "mlp.down_proj": [hidden, middle]}
+        layer |= {"input_layernorm": [hidden], "post_attention_layernorm": [hidden]}
+        shapes |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
+
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        begin, end = end, end + 2 * math.prod(shape)
+        header[f"{name}.weight"] = {"dtype": "BF16", "shape": shape, "data_offsets": [begin, end]}
+    text, block = json.dumps(header).encode(), b"\x00\x3a" * (1 << 20)
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for offset in range(0, end, len(block)):
+            file.write(block[: end - offset])
+    write_config(folder / "config.json", config)
+    return str(folder)
+
+
+def random_weights(model: str, *flags: str) -> tuple[str, ...]:
+    return ("--model", model, "--random-weights", *flags)
+
+
+def make_cases(folder: Path) -> list[Case]:
+    on_disk = ("--model", write_checkpoint(folder, ON_DISK))
+    return [
+        Case("qwen3-0.6b, BF16", random_weights("qwen3-0.6b"), (512, 2048)),
+        Case("qwen3-0.6b, NVFP4", random_weights("qwen3-0.6b", "--quantize", "nvfp4"), (512, 2048)),
+        Case("On disk, BF16", on_disk),
+        Case("On disk, quantised to NVFP4", (*on_disk, "--quantize", "nvfp4")),
+        Case("Sliding windows", random_weights(write_config(folder / "sliding.json", SLIDING)), (1024, 8192)),
+        Case("qwen3.8-27b, layers 2:4", random_weights("qwen3.8-27b", "--layers", "2:4")),
+        Case("mistral-medium-3.5, layers 0:1", random_weights("mistral-medium-3.5", "--layers", "0:1")),
+        Case("muse-spark-open, layers 1:2", random_weights("muse-spark-open", "--layers", "1:2")),
+    ]
+
+
+def measure(case: Case, nodes: int, prompt: int) -> list[Usage]:
+    sizes = ["-p", str(prompt), "-g", "2", "-n", "1", "--prefill-step-size", str(CHUNK), "--nodes", str(nodes)]
+    ranks = run_json(BUILD / "yoke", "benchmark", "--json", *case.flags, *sizes)["nodes"]
+    return [Usage(rank["weight_bytes"], rank["cache_bytes"], rank["peak_memory_gb"] * 1e9) for rank in ranks]
+
+
+def report(case: Case, nodes: int) -> None:
+    short, long = (measure(case, nodes, prompt) for prompt in case.prompts)
+    for rank, usages in enumerate(zip(short, long, strict=True)):
+        for prompt, usage in zip(case.prompts, usages, strict=True):
+            missed = ["MISSED: over the limit"] if usage.peak > usage.limit else []
+            missed += ["MISSED: grows"] if usage.rest > usages[0].rest + GROWTH_ALLOWED else []
+            figures = [usage.weights, usage.cache, usage.rest, usage.peak, usage.limit]
+            cells = [case.name, f"{rank + 1} of {nodes}", str(prompt), *(f"{each / MB:.0f}" for each in figures)]
+            print(f"| {' | '.join(cells)} | {', '.join(missed)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="run the cases whose names contain this")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[1, 2])
+    arguments = parser.parse_args()
+    print("Peak resident memory of each rank, in MB\n")
+    print("| Case | Rank | Prompt | Weights | Cache | Rest | Peak | Limit | |\n|---|---|---|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for case in make_cases(Path(folder)):
+            for nodes in arguments.nodes if arguments.only in case.name else []:
+                report(case, nodes)
+
+
+if __name__ == "__main__":
+    main()
