@@ -70,7 +70,7 @@ class Bench:
         self.samples[Figure(case, "FP32 FMA, GFLOP/s", target)].append(Sample(speed, rate, ceilings["fma_flops"] / 1e9))
         if not flags and ceilings["bf16_dot_flops"] > 0:
             sample = Sample(speed, rate, ceilings["bf16_dot_flops"] / 1e9)
-            self.samples[Figure(case, "BF16 dot product, GFLOP/s", None)].append(sample)
+            self.samples[Figure(case, "BF16 dot product, GFLOP/s", target)].append(sample)
 
     def one_pass(self) -> None:
         one_node = self.decode("Decode, BF16", 0.80)
@@ -79,7 +79,7 @@ class Bench:
         self.samples[figure].append(Sample(two_nodes, two_nodes, one_node))
         self.decode("Decode, NVFP4", 0.60, *NVFP4)
         self.prefill("Prefill of 512, BF16", 0.60)
-        self.prefill("Prefill of 512, BF16, --precise", None, "--precise")
+        self.prefill("Prefill of 512, BF16, --precise", 0.60, "--precise")
         self.prefill("Prefill of 512, NVFP4", None, *NVFP4)
 
     def print_table(self) -> None:

@@ -55,23 +55,34 @@ python_with_pip() {
     "them: micromamba is a single file that needs no root, and 'sudo apt install python3-pip' also does."
 }
 
+conda_client() {
+  local client
+  for client in micromamba mamba conda; do
+    if command -v "$client"; then return; fi
+  done
+  return 1
+}
+
+# Takes the folder, and then the packages.
 create_environment() {
   local client python
-  for client in micromamba mamba conda; do
-    if command -v "$client" >/dev/null; then
-      "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
-      return
-    fi
-  done
+  if client=$(conda_client); then
+    "$client" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+    return
+  fi
   python=$(python_with_pip)
   # With --target, pip also serves a Python that the system marks as externally managed.
   pip_install "$python" --target "$scratch/packages" "$rattler_requirement"
-  PYTHONPATH="$scratch/packages" "$python" scripts/create_environment.py "$prefix" "$@"
+  PYTHONPATH="$scratch/packages" "$python" scripts/create_environment.py "$@"
 }
 
 install_mlx() {
   local python
-  python=$(python_with_pip) && pip_install "$python" --no-deps --target "$prefix" "$mlx_requirement"
+  if ! python=$(python_with_pip 2>/dev/null); then
+    create_environment "$scratch/python" python=3.13 pip || return
+    python=$scratch/python/bin/python
+  fi
+  pip_install "$python" --no-deps --target "$prefix" "$mlx_requirement"
 }
 
 case "$#:${1:-}" in
@@ -101,17 +112,18 @@ rm -f "$stamp"
 rm -rf "$prefix" "$scratch"
 trap 'rm -rf "$scratch"' EXIT
 if [[ $name == mlx ]]; then
-  if install_mlx; then
-    pins >"$stamp"
-  else
+  if ! install_mlx; then
     rm -rf "$prefix"
-    echo "Going on without --device mlx: $mlx_requirement could not be installed (it needs Linux with glibc 2.35)." >&2
+    mkdir "$prefix"
+    echo "Going on without --device mlx: $mlx_requirement could not be installed (it needs Linux with glibc 2.35)." \
+      "Remove .deps/mlx to try again." >&2
   fi
+  pins >"$stamp"
   exit 0
 fi
 specs=()
 while read -r spec; do specs+=("$spec"); done < <(conda_specs)
-create_environment "${specs[@]}"
+create_environment "$prefix" "${specs[@]}"
 if [[ -n $pip_file ]]; then pip_install "$prefix/bin/python" --requirement "$pip_file"; fi
 # Headers carry the date of their package, so objects compiled against other versions would pass for up to date.
 if [[ $name == build ]]; then find "$prefix/include" -type f -exec touch {} +; fi

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/utf8.h"
 
 namespace yoke {
@@ -76,10 +77,19 @@ void InputFile::read(uint64_t offset, std::span<std::byte> destination) const {
   }
 }
 
-OutputFile::OutputFile(const std::filesystem::path& path)
-    : path_(path),
-      temporary_path_(temporary_path_beside(path)),
-      descriptor_(::open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+OutputFile::OutputFile(const std::filesystem::path& path) : path_(path) {
+  std::error_code error;
+  if (const auto status = std::filesystem::status(path, error); exists(status) && !is_regular_file(status)) {
+    descriptor_ = Descriptor(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  } else {
+    if (auto target = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error); !error)
+      path_ = std::move(target);
+    temporary_path_ = temporary_path_beside(path_);
+    descriptor_ = Descriptor(open_nameless_file(path_.parent_path()));
+    is_nameless_ = descriptor_.number() >= 0;
+    if (!is_nameless_)
+      descriptor_ = Descriptor(::open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  }
   if (descriptor_.number() < 0) fail("cannot write {}: {}", path_.string(), system_error_text());
 }
 
@@ -97,21 +107,27 @@ void OutputFile::write(std::span<const std::byte> bytes) {
 }
 
 void OutputFile::commit() {
-  if (::fsync(descriptor_.number()) != 0 || ::rename(temporary_path_.c_str(), path_.c_str()) != 0) {
+  if (temporary_path_.empty()) return;
+  if (::fsync(descriptor_.number()) != 0 ||
+      (is_nameless_ && !give_file_a_name(descriptor_.number(), temporary_path_)) ||
+      ::rename(temporary_path_.c_str(), path_.c_str()) != 0) {
     fail("cannot write {}: {}", path_.string(), system_error_text());
   }
   temporary_path_.clear();
 }
 
 std::string read_file(const std::filesystem::path& path) {
-  const Descriptor descriptor = open_for_reading(path);
+  return read_to_end(open_for_reading(path).number(), path.string());
+}
+
+std::string read_to_end(int descriptor, std::string_view source) {
   std::string bytes;
   std::array<char, 65536> buffer{};
   while (true) {
-    const ssize_t count = ::read(descriptor.number(), buffer.data(), buffer.size());
+    const ssize_t count = ::read(descriptor, buffer.data(), buffer.size());
     if (count == 0) return bytes;
     if (count > 0) bytes.append(buffer.data(), count);
-    if (count < 0 && errno != EINTR) fail("cannot read {}: {}", path.string(), system_error_text());
+    if (count < 0 && errno != EINTR) fail("cannot read {}: {}", source, system_error_text());
   }
 }
 

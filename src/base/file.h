@@ -46,7 +46,8 @@ class InputFile {
   uint64_t size_ = 0;
 };
 
-// Writes beside `path` and renames on commit(), so that an interrupted write leaves nothing under the final name.
+// A file that appears under its name only on commit(), so that an interrupted write leaves nothing there. A link is
+// followed, and a pipe or a device is written directly.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path);
@@ -59,12 +60,15 @@ class OutputFile {
   void commit();
 
  private:
-  std::filesystem::path path_, temporary_path_;
+  std::filesystem::path path_;
+  std::filesystem::path temporary_path_;  // Empty for a pipe or a device, and once committed.
+  bool is_nameless_ = false;
   Descriptor descriptor_;
 };
 
 // The bytes of a file, pipe or device.
 std::string read_file(const std::filesystem::path& path);
+std::string read_to_end(int descriptor, std::string_view source);
 
 // UTF-8 from the bytes of a text file: drops a byte-order mark, converts UTF-16 and refuses other encodings.
 std::string decode_text(std::string bytes, std::string_view source);

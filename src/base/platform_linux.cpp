@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -22,6 +23,18 @@ int first_sibling(int processor) {
   return list >> sibling ? sibling : processor;
 }
 
+// The folders whose limits apply to this process: its control groups and their ancestors, in both versions.
+std::vector<std::filesystem::path> control_groups() {
+  std::vector<std::filesystem::path> folders;
+  std::ifstream list("/proc/self/cgroup");
+  for (std::string id, controllers, group;
+       std::getline(list, id, ':') && std::getline(list, controllers, ':') && std::getline(list, group);) {
+    folders.push_back(std::filesystem::path("/sys/fs/cgroup") / controllers);
+    for (const auto& part : std::filesystem::path(group).relative_path()) folders.push_back(folders.back() / part);
+  }
+  return folders;
+}
+
 }  // namespace
 
 Processors available_processors() {
@@ -39,9 +52,14 @@ Processors available_processors() {
   processors.ids.insert(processors.ids.end(), siblings.begin(), siblings.end());
 
   processors.useful_threads = cores.size();
-  size_t quota = 0, period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period != 0) {
-    processors.useful_threads = std::min(processors.useful_threads, divide_up(quota, period));
+  for (const std::filesystem::path& group : control_groups()) {
+    int64_t quota = 0, period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+      std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(group / "cpu.cfs_period_us") >> period;
+    }
+    if (quota > 0 && period > 0)
+      processors.useful_threads = std::min(processors.useful_threads, divide_up(quota, period));
   }
   processors.useful_threads = std::max<size_t>(processors.useful_threads, 1);
   return processors;
@@ -55,9 +73,13 @@ void pin_current_thread(int processor) {
 }
 
 uint64_t memory_limit() {
-  const auto installed = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  uint64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, installed) : installed;
+  auto least = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (const std::filesystem::path& group : control_groups()) {
+    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+      if (uint64_t limit = 0; std::ifstream(group / name) >> limit) least = std::min(least, limit);
+    }
+  }
+  return least;
 }
 
 uint64_t peak_resident_bytes() {
@@ -73,6 +95,15 @@ uint64_t peak_resident_bytes() {
 void prefer_huge_pages(void* memory, size_t bytes) { madvise(memory, bytes, MADV_HUGEPAGE); }
 
 std::filesystem::path current_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+int open_nameless_file(const std::filesystem::path& folder) {
+  return open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+}
+
+bool give_file_a_name(int descriptor, const std::filesystem::path& path) {
+  const std::string self = "/proc/self/fd/" + std::to_string(descriptor);
+  return linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
 
 void die_with_parent_thread() { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <csignal>
 #include <iostream>
+#include <iterator>
 #include <sstream>
 
 #include "base/file.h"
@@ -19,12 +20,15 @@ namespace {
 
 constexpr const char* kHelp = "/reset forgets the conversation, /quit or Ctrl-D leaves, and Ctrl-C stops a reply.";
 
+constexpr size_t kLongestTypedLine = 4095;
+
 std::atomic<Engine*> replying_engine = nullptr;
 
 // While it lives, Ctrl-C ends the reply and not the program.
 class InterruptibleReply {
  public:
   explicit InterruptibleReply(Engine& engine) {
+    engine.resume();
     replying_engine = &engine;
     previous_ = std::signal(SIGINT, [](int) { replying_engine.load()->cancel(); });
   }
@@ -39,7 +43,7 @@ class InterruptibleReply {
 // UTF-16 cannot be cut into lines before it is decoded. Its mark begins with a byte that UTF-8 never holds.
 std::optional<std::istringstream> read_utf16_input() {
   if (std::cin.peek() != 0xFF && std::cin.peek() != 0xFE) return std::nullopt;
-  return std::istringstream(read_text_input("-"));
+  return std::istringstream(decode_text({std::istreambuf_iterator<char>(std::cin), {}}, "standard input"));
 }
 
 std::optional<std::string> read_line(std::istream& input, bool interactive) {
@@ -63,8 +67,7 @@ void run_chat(const Arguments& arguments) {
   const ModelSource source = model.locate();
   Deployment deployment = cluster.plan(source);
   const ModelText text = generation.load_text(source);
-  if (!text.has_chat_template())
-    fail("this model has no chat template; give one with --chat-template, or use generate");
+  text.require_chat_template();
   generation.make_request({0}, text).check(deployment.shape.vocabulary);
   const auto engine = start_engine(std::move(deployment));
   const bool interactive = isatty(STDIN_FILENO) != 0;
@@ -74,14 +77,18 @@ void run_chat(const Arguments& arguments) {
 
   Json conversation = generation.new_conversation();
   while (const std::optional<std::string> line = read_line(input, interactive)) {
-    if (line == "/quit" || line == "/exit") return;
-    if (line == "/reset") conversation = generation.new_conversation();
-    if (line == "/help") log("{}", kHelp);
-    if (line->empty() || line == "/reset" || line == "/help") continue;
+    const std::string command = line->substr(0, line->find_last_not_of(" \t") + 1);
+    if (command == "/quit" || command == "/exit") return;
+    if (command == "/reset") conversation = generation.new_conversation();
+    if (command == "/help") log("{}", kHelp);
+    if (command.empty() || command == "/reset" || command == "/help") continue;
 
     Json extended = conversation;
     Request request;
     try {
+      if (interactive && line->size() >= kLongestTypedLine) {
+        fail("a terminal cuts a line at {} bytes; pipe long text in, or use generate --prompt-file", kLongestTypedLine);
+      }
       extended["messages"].push_back({{"role", "user"}, {"content", decode_text(*line, "the message")}});
       request = generation.make_request(text.tokenizer().encode(text.render_chat(extended)), text);
       engine->deployment().require_context(request.prompt.size(), "the conversation");
@@ -96,6 +103,7 @@ void run_chat(const Arguments& arguments) {
       return true;
     });
     print("\n");
+    if (reply.completion.samples == 0) continue;  // Stopped while the message was being read: it is taken back.
     extended["messages"].push_back({{"role", "assistant"}, {"content", reply.text}});
     conversation = std::move(extended);
   }

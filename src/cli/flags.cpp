@@ -5,21 +5,10 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "cli/io.h"
 
 namespace yoke::cli {
 namespace {
-
-CLI::Option* add_values(CLI::App& app, const std::string& names, const std::string& help, Flags::Setter set) {
-  const auto set_all = [set = std::move(set), name = names.substr(names.find("--"))](const CLI::results_t& values) {
-    try {
-      std::ranges::for_each(values, set);
-    } catch (const UsageError& error) {
-      fail<UsageError>("{}: {}", name.substr(0, name.find(',')), error.what());
-    }
-    return true;
-  };
-  return app.add_option(names, CLI::callback_t(set_all), help)->take_all();
-}
 
 template <class T>
 bool parse_whole_text(std::string_view text, T& value) {
@@ -41,13 +30,27 @@ Flags::~Flags() = default;
 
 void Flags::examples(const std::string& text) { app_->footer("Examples:\n" + text); }
 
+CLI::Option* Flags::add_option(const std::string& names, const std::string& placeholder, const std::string& help,
+                               Setter set) {
+  const auto set_all = [this, set = std::move(set),
+                        name = names.substr(names.find("--"))](const CLI::results_t& indices) {
+    try {
+      for (const std::string& index : indices) set(values_.at(std::stoul(index)));
+    } catch (const UsageError& error) {
+      fail<UsageError>("{}: {}", name.substr(0, name.find(',')), error.what());
+    }
+    return true;
+  };
+  return app_->add_option(names, CLI::callback_t(set_all), help)->take_all()->option_text(placeholder)->group(section_);
+}
+
 void Flags::add(const std::string& names, const std::string& placeholder, const std::string& help, Setter set) {
-  add_values(*app_, names, help, std::move(set))->option_text(placeholder)->group(section_);
+  add_option(names, placeholder, help, std::move(set));
 }
 
 void Flags::add_list(const std::string& names, const std::string& placeholder, const std::string& help,
                      Setter add_item) {
-  add_values(*app_, names, help, std::move(add_item))->expected(1, -1)->option_text(placeholder)->group(section_);
+  list_options_.insert(add_option(names, placeholder, help, std::move(add_item)));
 }
 
 void Flags::add_switch(const std::string& names, bool& target, const std::string& help) {
@@ -67,13 +70,47 @@ void Flags::add_number(const std::string& names, float& target, const std::strin
   add(names, "X", help, [&target](const std::string& value) { target = static_cast<float>(parse_number(value)); });
 }
 
-bool Flags::parse(std::vector<std::string> arguments) {
+// CLI11 gives meanings of its own to values such as "{}", "[a]" and the empty one, so it sees only their indices.
+std::vector<std::string> Flags::set_values_aside(const std::vector<std::string>& arguments) {
+  std::vector<std::string> rest;
+  const auto set_aside = [&](std::string value) {
+    rest.push_back(std::to_string(values_.size()));
+    values_.push_back(std::move(value));
+  };
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& argument = arguments[i];
+    const bool is_long = argument.starts_with("--");
+    const std::string name = argument.substr(0, is_long ? argument.find('=') : 2);
+    const CLI::Option* option = name.starts_with('-') ? app_->get_option_no_throw(name) : nullptr;
+    if (option == nullptr || option->get_items_expected_max() == 0) {
+      // In a run of short switches, CLI11 would find a value that we have not.
+      if (option != nullptr && !is_long && name != argument)
+        fail<UsageError>("{} takes no value, but found '{}'", name, argument);
+      rest.push_back(argument);
+      continue;
+    }
+    rest.push_back(name);
+    if (name != argument) {
+      set_aside(argument.substr(name.size() + (is_long ? 1 : 0)));
+    } else if (i + 1 < arguments.size()) {
+      set_aside(arguments[++i]);
+    }
+    while (list_options_.contains(option) && i + 1 < arguments.size() && !arguments[i + 1].starts_with('-')) {
+      rest.push_back(name);
+      set_aside(arguments[++i]);
+    }
+  }
+  return rest;
+}
+
+bool Flags::parse(const std::vector<std::string>& typed) {
+  std::vector<std::string> arguments = set_values_aside(typed);
   std::ranges::reverse(arguments);
   try {
     app_->parse(arguments);
     return true;
   } catch (const CLI::CallForHelp&) {
-    fmt::print("{}", app_->help());
+    print(app_->help());
     return false;
   } catch (const CLI::ParseError& error) {
     fail<UsageError>("{}; see `{} --help`", error.what(), app_->get_name());

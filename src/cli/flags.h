@@ -4,13 +4,15 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
-}
+class Option;
+}  // namespace CLI
 
 namespace yoke::cli {
 
@@ -35,10 +37,16 @@ class Flags {
   void add_number(const std::string& names, float& target, const std::string& help);
 
   // False if the help was asked for, and printed. Throws UsageError.
-  bool parse(std::vector<std::string> arguments);
+  bool parse(const std::vector<std::string>& typed);
 
  private:
+  CLI::Option* add_option(const std::string& names, const std::string& placeholder, const std::string& help,
+                          Setter set);
+  std::vector<std::string> set_values_aside(const std::vector<std::string>& arguments);
+
   std::unique_ptr<CLI::App> app_;
+  std::set<const CLI::Option*> list_options_;
+  std::vector<std::string> values_;
   std::string section_ = "Options";
 };
 

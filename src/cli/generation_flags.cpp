@@ -4,9 +4,9 @@
 #include <random>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/json.h"
 #include "base/utf8.h"
+#include "cli/io.h"
 
 namespace yoke::cli {
 namespace {
@@ -63,12 +63,12 @@ GenerationFlags::GenerationFlags(Flags& flags) {
                   "Penalties see only the last N tokens (default 0: all)");
   flags.add("--logit-bias", "ID=X,...", "Added to the logits of these tokens; -inf forbids one",
             [&sampling](const std::string& value) { add_biases(value, sampling); });
-  flags.add("--seed", "N", "Makes sampling repeatable, on any split (default: random)",
+  flags.add("--seed", "N", "Makes sampling repeatable; with --precise, on any split (default: random)",
             [&sampling](const std::string& value) { sampling.seed = parse_count(value, 0, UINT64_MAX); });
 }
 
 ModelText GenerationFlags::load_text(const ModelSource& source) const {
-  return ModelText(source, template_file_.empty() ? "" : read_text_file(template_file_));
+  return ModelText(source, read_template_file(template_file_));
 }
 
 Json GenerationFlags::new_conversation() const {

@@ -7,11 +7,17 @@
 
 namespace yoke::cli {
 
+// Keeps a file or socket from taking the number of a standard stream that was closed, and receiving our output.
+void reserve_standard_streams();
+
 // Writes to standard output at once. Throws if that fails, as on a full disk.
 void print(std::string_view text);
 void print_json(const Json& object);
 
 // The text of a file, or of standard input for "-".
 std::string read_text_input(const std::string& path);
+
+// The value of --chat-template. No path gives an empty text.
+std::string read_template_file(const std::string& path);
 
 }  // namespace yoke::cli

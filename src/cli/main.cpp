@@ -59,6 +59,7 @@ void report(const Arguments& arguments, const char* message) {
 }  // namespace yoke::cli
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if reporting runs out of memory.
+  yoke::cli::reserve_standard_streams();
   const yoke::cli::Arguments arguments(argv + 1, argv + argc);
   try {
     yoke::cli::run(arguments);

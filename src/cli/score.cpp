@@ -77,6 +77,7 @@ void run_score(const Arguments& arguments) {
   const double perplexity =
       std::exp(-std::reduce(logprobs.begin(), logprobs.end()) / static_cast<double>(logprobs.size()));
   if (json) return print_json({{"perplexity", perplexity}, {"logprobs", logprobs}, {"tokens", tokens}});
+  if (logprobs.empty()) return;  // A lone token has logits but no perplexity.
   print(fmt::format("Perplexity: {:.4f} over {} tokens\n", perplexity, tokens.size()));
 }
 

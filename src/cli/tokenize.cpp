@@ -22,8 +22,7 @@ void run_tokenize(const Arguments& arguments) {
   if (file.empty() == chat.empty()) fail<UsageError>("give either --file FILE or --chat REQUEST.json");
 
   const std::string input = read_text_input(file.empty() ? chat : file);
-  const ModelText text(model.locate(ModelFiles::description),
-                       template_file.empty() ? "" : read_text_input(template_file));
+  const ModelText text(model.locate(ModelFiles::description), read_template_file(template_file));
   const MarkedText prompt = file.empty() ? text.render_chat(parse_json(input, chat)) : MarkedText{input};
   const std::vector<TokenId> tokens = text.tokenizer().encode(prompt);
   if (json) return print_json({{"tokens", tokens}, {"text", prompt.text}});

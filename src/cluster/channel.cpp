@@ -1,7 +1,9 @@
 #include "cluster/channel.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -16,7 +18,14 @@ std::pair<Descriptor, Descriptor> Channel::make_socket_pair() {
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     fail("cannot make a channel to a rank: {}", system_error_text());
   }
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
+  // A program that uses the library may have closed a standard stream, and must not then print into the channel.
+  const auto above_standard_streams = [](const Descriptor& end) {
+    Descriptor moved(fcntl(end.number(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    if (moved.number() < 0) fail("cannot make a channel to a rank: {}", system_error_text());
+    return moved;
+  };
+  const Descriptor first(ends[0]), second(ends[1]);
+  return {above_standard_streams(first), above_standard_streams(second)};
 }
 
 bool Channel::send(std::string_view message) {

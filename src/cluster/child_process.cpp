@@ -1,6 +1,5 @@
 #include "cluster/child_process.h"
 
-#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,7 +22,6 @@ constexpr int kCouldNotStart = 127;
   // Ctrl-C reaches the whole process group, and what it means is for the head to decide.
   std::signal(SIGINT, SIG_IGN);
   dup2(socket, STDIN_FILENO);
-  fcntl(STDIN_FILENO, F_SETFD, 0);
   dup2(STDERR_FILENO, STDOUT_FILENO);  // Standard output holds the head's results and nothing else.
   execv(program, arguments);
   _exit(kCouldNotStart);

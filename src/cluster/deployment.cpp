@@ -30,8 +30,10 @@ void Deployment::require_context(size_t tokens, std::string_view what) const {
     fail("{} has {} tokens, past the model's context of {}; shorten it", what, tokens, shape.context);
   }
   if (tokens > limits.context) {
-    fail("{} has {} tokens, but the memory holds a context of {}; shorten it, or give the model more nodes or memory",
-         what, tokens, limits.context);
+    fail(
+        "{} has {} tokens, but the memory holds a context of {}; shorten it, or leave more memory for the cache with "
+        "--quantize or --memory",
+        what, tokens, limits.context);
   }
 }
 
@@ -41,6 +43,8 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
     fail<UsageError>("--device has {} entries; expected one, or one for each of the {} nodes", options.devices.size(),
                      nodes);
   }
+  if (options.transport == Transport::rdma)
+    fail<UsageError>("rdma joins machines; ranks on one machine use shm or tcp");
   if (options.rank_program.empty() && nodes != 1) fail<UsageError>("{} nodes need the path of the yoke program", nodes);
 
   const std::shared_ptr<const WeightSource> original = source.open_original_weights();

@@ -28,7 +28,10 @@ MlxLink agree_on_mlx_link(bool is_mlx, Range team, Group& group) {
 }  // namespace
 
 std::string resolve_device(std::string_view name) {
-  if (name == "auto" || name == "cpu") return "cpu";
+  if (name == "auto" || name == "cpu") {
+    default_cpu_instruction_set();  // Refuses a bad YOKE_ISA before any rank starts.
+    return "cpu";
+  }
   if (name == "mlx" && kHasMlx) return "mlx";
   fail<UsageError>("this build has no device '{}'{}; choose {}", name,
                    name == "mlx" ? ", as MLX was not found when it was configured" : "",

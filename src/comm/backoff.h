@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "base/clock.h"
 
@@ -10,12 +11,13 @@ namespace yoke {
 // Paces a polling loop: it spins, then yields to ranks that share the core, then sleeps.
 class Backoff {
  public:
-  // Since the loop began.
-  Seconds waited() const { return now_ - start_; }
+  // Since the loop began, leaving out time for which the process was suspended, as its peers probably were too.
+  Seconds waited() const { return waited_; }
 
   // Call after each poll. `was_busy` says that data moved, so more is likely to follow.
   void pause(bool was_busy) {
-    now_ = Clock::now();
+    const Clock::time_point before = std::exchange(now_, Clock::now());
+    waited_ += std::min<Seconds>(now_ - before, kLongestGap);
     if (was_busy) idle_since_ = now_;
     const Seconds idle = now_ - idle_since_;
     if (idle < kSpinTime) return;
@@ -31,8 +33,10 @@ class Backoff {
   // The kernel adds up to 50 us to a sleep, so waking is late by about 100 us or 1% of the wait.
   static constexpr Seconds kShortestSleep{40e-6}, kLongestSleep{2e-3};
   static constexpr double kSleepShare = 0.01;
+  static constexpr Seconds kLongestGap{0.1};  // Between two polls of a process that is running.
 
-  Clock::time_point start_ = Clock::now(), idle_since_ = start_, now_ = start_;
+  Clock::time_point now_ = Clock::now(), idle_since_ = now_;
+  Seconds waited_{0};
 };
 
 }  // namespace yoke

@@ -17,7 +17,6 @@ std::vector<Completion> Engine::generate(std::span<const Request> requests, cons
     request.check(deployment_.shape.vocabulary);
     deployment_.require_context(request.prompt.size(), "the prompt");
   }
-  cancelled_ = false;
   discard_steps_in_flight();
   scheduler_.begin(requests);
   while (true) {

@@ -22,8 +22,9 @@ class Engine {
 
   std::vector<Completion> generate(std::span<const Request> requests, const Scheduler::OnToken& on_token = {});
   void score(const std::vector<TokenId>& tokens, const OnLogits& on_logits);
-  // Ends the current generate() after the Steps in flight. Safe from any thread and from a signal handler.
+  // Ends generate() after the Steps in flight, until resume(). Safe from any thread and from a signal handler.
   void cancel() { cancelled_ = true; }
+  void resume() { cancelled_ = false; }
 
  private:
   // Enough to keep every stage busy, and one waiting.

@@ -53,11 +53,13 @@ LanguageModel& LanguageModel::operator=(LanguageModel&&) noexcept = default;
 LanguageModel::~LanguageModel() = default;
 
 Generation LanguageModel::complete(std::string_view prompt, const GenerateOptions& options, const OnText& on_text) {
+  state_->engine.resume();
   return state_->generate(state_->text.encode_raw_prompt(prompt), Detokenizer::Start::continuation, options, on_text);
 }
 
 Generation LanguageModel::chat(const std::vector<ChatMessage>& messages, const GenerateOptions& options,
                                const OnText& on_text) {
+  state_->engine.resume();
   Json body = {{"messages", Json::array()}};
   for (const ChatMessage& message : messages)
     body["messages"].push_back({{"role", message.role}, {"content", message.content}});

@@ -18,9 +18,12 @@ Tokenizer load_tokenizer(const ModelSource& source) {
 }  // namespace
 
 ModelText::ModelText(const ModelSource& source, const std::string& template_source)
-    : tokenizer_(load_tokenizer(source)),
-      chat_template_(ChatTemplate::load(source.folder, template_source)),
-      stop_tokens_(source.stop_tokens()) {
+    : tokenizer_(load_tokenizer(source)), stop_tokens_(source.stop_tokens()) {
+  try {
+    chat_template_ = ChatTemplate::load(source.folder, template_source);
+  } catch (const Error&) {
+    template_fault_ = std::current_exception();
+  }
   if (chat_template_) {  // Some configs name only the end of a document, and not the end of a turn.
     if (const auto end_of_turn = tokenizer_.find(chat_template_->eos_token())) stop_tokens_.push_back(*end_of_turn);
   }
@@ -33,8 +36,13 @@ std::vector<TokenId> ModelText::encode_raw_prompt(std::string_view text) const {
   return !tokens.empty() && !frame.empty() && tokens[0] == frame[0] ? tokens : framed;
 }
 
-MarkedText ModelText::render_chat(const Json& request) const {
+void ModelText::require_chat_template() const {
+  if (template_fault_) std::rethrow_exception(template_fault_);
   if (!chat_template_) fail("this model has no chat template; give one with --chat-template, or use a raw prompt");
+}
+
+MarkedText ModelText::render_chat(const Json& request) const {
+  require_chat_template();
   return chat_template_->render(request);
 }
 

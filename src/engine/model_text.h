@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,17 +20,20 @@ class ModelText {
   explicit ModelText(const ModelSource& source, const std::string& template_source = "");
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
-  bool has_chat_template() const { return chat_template_.has_value(); }
+  bool has_chat_template() const { return chat_template_ || template_fault_; }
   const std::vector<TokenId>& stop_tokens() const { return stop_tokens_; }
 
   // A prompt without a template. It gets the tokenizer's beginning-of-text token, unless it is already written there.
   std::vector<TokenId> encode_raw_prompt(std::string_view text) const;
+  // Throws unless there is a chat template that can be used.
+  void require_chat_template() const;
   // `request` is a chat-completions body.
   MarkedText render_chat(const Json& request) const;
 
  private:
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> chat_template_;
+  std::exception_ptr template_fault_;  // Raised only if the template is needed.
   std::vector<TokenId> stop_tokens_;
 };
 

@@ -49,8 +49,9 @@ StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t
   if (const std::string problem = shortfall(limits_for(1)); !problem.empty()) {
     fail(
         "the model does not fit: {} for weights and a first page of cache, and the memory is {}; quantise it with "
-        "--quantize, or give it more nodes or memory",
-        problem, format_byte_size(budget.bytes));
+        "--quantize{}",
+        problem, format_byte_size(budget.bytes),
+        budget.is_shared ? ", or choose a smaller one" : ", or give it more nodes or --memory");
   }
   size_t fits = 1;
   for (size_t too_many = divide_up(context, kPageTokens) + 1; too_many - fits > 1;) {

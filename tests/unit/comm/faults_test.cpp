@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "comm/backoff.h"
 #include "unit/comm/ranks.h"
 
 // UCX leaks 100 bytes when it cannot attach the memory of a rank that is gone.
@@ -76,6 +77,13 @@ TEST_P(FaultTest, AFrozenPeerMissesTheDeadline) {
   on_each(victim.others(), [](Group& group) {
     EXPECT_THAT(error_of([&] { sum_many_times(group, 100'000); }), HasSubstr("rank 2 did not answer"));
   });
+}
+
+TEST(Backoff, ASuspensionDoesNotCountAgainstTheDeadline) {
+  Backoff backoff;
+  std::this_thread::sleep_for(Seconds(0.5));
+  backoff.pause(false);
+  EXPECT_EQ(backoff.waited(), Seconds(0.1));
 }
 
 TEST_P(FaultTest, DestructionDoesNotWaitForOutstandingRequests) {

@@ -24,7 +24,8 @@ HWY_INLINE Floats with_gain(Floats values, const float* gain, auto part) {
 HWY_INLINE Floats exponential(Floats x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, x)); }
 
 HWY_INLINE Floats sigmoid(Floats x) {
-  const Floats one = hn::Set(kFloats, 1), capped = hn::Min(hn::Set(kFloats, 88), hn::Neg(x));
+  const Floats one = hn::Set(kFloats, 1), most = hn::Set(kFloats, 88);
+  const Floats capped = hn::IfThenElse(hn::Gt(hn::Neg(x), most), most, hn::Neg(x));  // On Arm, Min would drop a NaN.
   return hn::Div(one, hn::Add(one, exponential(capped)));
 }
 
