@@ -23,7 +23,7 @@ float at_least(float value, float limit) { return value > limit ? value : limit;
 
 Lanes inverses_of(const Lanes& scales) {
   Lanes inverses;
-  for (size_t g = 0; g < kLanes; ++g) inverses[g] = scales[g] >= kSmallestNormal ? 1 / scales[g] : 0;
+  for (size_t g = 0; g < kLanes; ++g) inverses[g] = std::abs(scales[g]) >= kSmallestNormal ? 1 / scales[g] : 0;
   return inverses;
 }
 
@@ -53,6 +53,14 @@ struct Fit {
   Lanes scales{}, biases{};
 };
 
+void keep_better(bool is_first, const Lanes& scales, const Lanes& errors, Lanes& least_errors, Fit& fit) {
+  if (is_first) fit.scales = scales, least_errors = errors;
+  for (size_t g = 0; g < kLanes; ++g) {
+    fit.scales[g] = errors[g] < least_errors[g] ? scales[g] : fit.scales[g];
+    least_errors[g] = at_most(errors[g], least_errors[g]);
+  }
+}
+
 // Tries the scale codes at `offsets` from `code_for(largest magnitude)`. Scales are in units of `global`.
 void fit_e2m1(const Tile& tile, float global, std::initializer_list<int> offsets, const auto& code_for,
               const auto& scale_of, Fit& fit) {
@@ -67,12 +75,7 @@ void fit_e2m1(const Tile& tile, float global, std::initializer_list<int> offsets
       scales[g] = scale_of(first_codes[g] + offset);
       applied[g] = scales[g] * global;
     }
-    const Lanes errors = e2m1_errors(tile, applied);
-    if (offset == 0) fit.scales = scales, least_errors = errors;
-    for (size_t g = 0; g < kLanes; ++g) {
-      fit.scales[g] = errors[g] < least_errors[g] ? scales[g] : fit.scales[g];
-      least_errors[g] = at_most(errors[g], least_errors[g]);
-    }
+    keep_better(offset == 0, scales, e2m1_errors(tile, applied), least_errors, fit);
   }
   for (size_t g = 0; g < kLanes; ++g) applied[g] = fit.scales[g] * global;
   const Lanes inverses = inverses_of(applied);
@@ -112,39 +115,41 @@ void round_to(Element type, Lanes& values) {
 
 float nearest_level(float level, float top) { return at_most(at_least(level, 0), top) + 0x1p23F - 0x1p23F; }
 
-// Starts from each group's range, then alternates between choosing the codes and fitting a line through them.
-void fit_affine(const Tile& tile, WeightFormat format, Fit& fit) {
-  constexpr int kRounds = 3;
-  const auto top = static_cast<float>((1U << format.bits) - 1), count = static_cast<float>(tile.size());
-  Lanes biases = tile[0], highest = tile[0], scales, least_errors{};
+Lanes affine_errors(const Tile& tile, const Lanes& scales, const Lanes& biases, float top) {
+  const Lanes inverses = inverses_of(scales);
+  Lanes errors{};
   for (const Lanes& values : tile) {
     for (size_t g = 0; g < kLanes; ++g) {
-      biases[g] = at_most(biases[g], values[g]);
+      const float offset = values[g] - biases[g];
+      const float error = nearest_level(offset * inverses[g], top) * scales[g] - offset;
+      errors[g] += error * error;
+    }
+  }
+  return errors;
+}
+
+// As in MLX, code 0 is the value of largest magnitude and another code is zero; the candidates differ in which. A free
+// least-squares line has less squared error, yet makes a trained model worse.
+void fit_affine(const Tile& tile, WeightFormat format, Fit& fit) {
+  const auto top = static_cast<float>((1U << format.bits) - 1);
+  Lanes lowest = tile[0], highest = tile[0], scales, zero_codes, least_errors{};
+  for (const Lanes& values : tile) {
+    for (size_t g = 0; g < kLanes; ++g) {
+      lowest[g] = at_most(lowest[g], values[g]);
       highest[g] = at_least(highest[g], values[g]);
     }
   }
-  for (size_t g = 0; g < kLanes; ++g) scales[g] = highest[g] / top - biases[g] / top;
-  for (int round = 0; round < kRounds; ++round) {
+  for (size_t g = 0; g < kLanes; ++g) {
+    fit.biases[g] = -lowest[g] > highest[g] ? lowest[g] : highest[g];
+    const float step = at_least(highest[g] / top - lowest[g] / top, kSmallestNormal);
+    zero_codes[g] = nearest_level(std::abs(fit.biases[g]) / step, 0x1p22F);
+  }
+  round_to(format.scale, fit.biases);
+  for (const int offset : {0, 1, -1}) {
+    for (size_t g = 0; g < kLanes; ++g)
+      scales[g] = -fit.biases[g] / at_least(zero_codes[g] + static_cast<float>(offset), 1);
     round_to(format.scale, scales);
-    round_to(format.scale, biases);
-    const Lanes inverses = inverses_of(scales);
-    Lanes errors{}, sum_q{}, sum_qq{}, sum_r{}, sum_qr{};  // Of the codes q and the residuals r.
-    for (const Lanes& values : tile) {
-      for (size_t g = 0; g < kLanes; ++g) {
-        const float above = values[g] - biases[g], q = nearest_level(above * inverses[g], top);
-        const float r = above - q * scales[g];
-        errors[g] += r * r, sum_q[g] += q, sum_qq[g] += q * q, sum_r[g] += r, sum_qr[g] += q * r;
-      }
-    }
-    for (size_t g = 0; g < kLanes; ++g) {
-      if (round == 0 || errors[g] < least_errors[g]) {
-        least_errors[g] = errors[g], fit.scales[g] = scales[g], fit.biases[g] = biases[g];
-      }
-      const float slope =
-          (count * sum_qr[g] - sum_q[g] * sum_r[g]) / at_least(count * sum_qq[g] - sum_q[g] * sum_q[g], 1);
-      scales[g] += slope;
-      biases[g] += (sum_r[g] - slope * sum_q[g]) / count;
-    }
+    keep_better(offset == 0, scales, affine_errors(tile, scales, fit.biases, top), least_errors, fit);
   }
   const Lanes inverses = inverses_of(fit.scales);
   for (size_t k = 0; k < tile.size(); ++k) {

@@ -208,10 +208,10 @@ def encode_nvfp4(weight):
     """ModelOpt's recipe, which has no CPU package: codes, group scales, the global scale and the decoded values."""
     global_scale = weight.abs().max() / (6 * 448)
     scales = (weight.unflatten(-1, (-1, 16)).abs().amax(-1) / 6 / global_scale).to(torch.float8_e4m3fn)
-    spread = scales.float().repeat_interleave(16, -1) * global_scale
+    spread = scales.float().repeat_interleave(16, -1)
     levels = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
-    values = levels[((weight / spread).abs()[..., None] - levels).abs().argmin(-1)] * weight.sign()
-    return pack_fp4_to_uint8(values), scales, global_scale, values * spread
+    values = levels[((weight / (spread * global_scale)).abs()[..., None] - levels).abs().argmin(-1)] * weight.sign()
+    return pack_fp4_to_uint8(values), scales, global_scale, values * spread * global_scale
 
 
 def fp8(source, folder, block=None, scale_dtype=torch.bfloat16):

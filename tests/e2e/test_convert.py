@@ -113,8 +113,7 @@ def test_what_mlx_lm_cannot_load_is_quantised_again(plain, convert, tmp_path, wr
     folder, log = convert(tmp_path / "release", "--quantize", "affine8")
     assert "decoded and stored as affine8" in log
     assert_precise(mlx_logits(folder, TOKENS), precise_logits(folder))
-    for name, tensor in read_tensors(decoded).items():
-        np.testing.assert_allclose(read_weight(folder, name, tensor.shape)[1].ravel(), tensor.ravel(), atol=2e-3)
+    np.testing.assert_array_equal(precise_logits(folder), precise_logits(decoded, "--quantize", "affine8"))
 
 
 def test_a_tied_model_that_also_stores_its_head(plain, convert, tmp_path, assert_precise):
