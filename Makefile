@@ -5,7 +5,8 @@ CMAKE := "$(TOOLS)/bin/cmake"
 CTEST := "$(TOOLS)/bin/ctest" --output-on-failure --no-tests=error
 CONFIGURE := $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(TOOLS)" -DCMAKE_MAKE_PROGRAM="$(TOOLS)/bin/ninja" \
              -DCMAKE_CXX_COMPILER_LAUNCHER="$(TOOLS)/bin/ccache" -DMLX_ROOT="$(CURDIR)/.deps/mlx/mlx"
-PYTEST := .deps/test/bin/python -m pytest tests/e2e -rs
+PYTHON := .deps/test/bin/python
+PYTEST := $(PYTHON) -m pytest tests/e2e -rs
 TEST_FILTER := -m "not slow"
 
 # Lets checkouts in different folders share compiled objects.
@@ -14,7 +15,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export PYTHONNOUSERSITE := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-full lint format bench accuracy clean configure \
+.PHONY: build demo test test-sanitize test-full lint format bench bench-memory accuracy clean configure \
         setup-build setup-mlx setup-test setup-lint
 
 build: configure
@@ -44,13 +45,15 @@ lint: configure setup-lint
 format: setup-lint
 	.deps/lint/bin/python scripts/lint.py --fix
 
-bench: configure
+bench: configure setup-test
 	$(CMAKE) --build build --target yoke yoke_ceilings
-	python3 bench/run.py
-	python3 bench/memory.py
+	$(PYTHON) bench/run.py
+
+bench-memory: build setup-test
+	$(PYTHON) bench/memory.py
 
 accuracy: build setup-test
-	.deps/test/bin/python bench/accuracy.py
+	$(PYTHON) bench/accuracy.py
 
 # Leaves .deps/ and the downloaded models.
 clean:
