@@ -83,7 +83,7 @@ class CpuBackend final : public Backend {
  private:
   void work(size_t thread) {
     compiled_.pages.clear_new_pages(*compiled_.batch.step, thread, compiled_.pool.size());
-    compiled_.pool.barrier();
+    compiled_.pool.barrier(thread);
     compiled_.schedule.run(compiled_.batch, compiled_.pool, thread);
   }
 

@@ -101,28 +101,48 @@ void Multiplier::run(std::span<const ProductJob> jobs, const Worker& worker) con
   one_pass ? run_streaming(jobs, worker) : run_blocked(jobs, worker);
 }
 
-// Every weight is read once, so memory is the limit: each thread takes an equal, unbroken share of the bytes.
+// Every weight is read once, so memory is the limit. Each thread streams through an equal, unbroken share of the
+// bytes, and then helps with what its neighbours have left.
 void Multiplier::run_streaming(std::span<const ProductJob> jobs, const Worker& worker) const {
-  size_t total = 0, before = 0;
+  constexpr size_t kMostShares = 3;
+  const size_t threads = worker.pool.size();
+  size_t total = 0;
   for (const ProductJob& job : jobs) total += job.matrix->run_bytes();
-  const Range share = even_piece(total, worker.index, worker.pool.size());
-  TileSums sums;
-  for (const ProductJob& job : jobs) {
-    const PackedMatrix& matrix = *job.matrix;
-    const auto tile_at = [&](size_t offset) {
-      return std::min(divide_up(offset - std::min(offset, before), matrix.panel_bytes()), matrix.tiles);
-    };
-    const Product& product = *method_for(matrix, job.tokens).product;
-    const Buffer& input = job.input->in_form(product.form);
-    for (size_t tile = tile_at(share.begin), end = tile_at(share.end); tile < end; ++tile) {
-      product.tiles[job.tokens - 1]({matrix.format, matrix.panels + tile * matrix.panel_bytes(), matrix.run_bytes(),
-                                     matrix.steps, input.row_data(job.first_input), input.row_bytes, sums.values,
-                                     kTilePanels * kernels_.lanes, false, kStreamPrefetchBytes});
-      kernels_.store_tile({sums.values, job.tokens, tile * kernels_.lanes, matrix.tiles * kernels_.lanes, matrix.rows,
-                           matrix.row_scales, job.bias, job.out, false});
+  for (size_t i = 0; i < std::min(threads, kMostShares); ++i) {
+    const size_t owner = (worker.index + i) % threads;
+    const Range share = even_piece(total, owner, threads);
+    size_t claimed = worker.pool.claim_from(owner), bytes_before = 0, tiles_before = 0;
+    for (const ProductJob& job : jobs) {
+      const PackedMatrix& matrix = *job.matrix;
+      const auto tile_at = [&](size_t offset) {
+        return std::min(divide_up(offset - std::min(offset, bytes_before), matrix.panel_bytes()), matrix.tiles);
+      };
+      const Range tiles{tile_at(share.begin), tile_at(share.end)};
+      for (; claimed < tiles_before + tiles.size(); claimed = worker.pool.claim_from(owner)) {
+        run_whole_tile(job, tiles.begin + claimed - tiles_before);
+      }
+      bytes_before += matrix.run_bytes();
+      tiles_before += tiles.size();
     }
-    before += matrix.run_bytes();
   }
+}
+
+void Multiplier::run_whole_tile(const ProductJob& job, size_t tile) const {
+  const PackedMatrix& matrix = *job.matrix;
+  const size_t lanes = kernels_.lanes;
+  // Storing the sums would otherwise wait for memory.
+  for (size_t row = tile * lanes; row < matrix.rows; row += matrix.tiles * lanes) {
+    __builtin_prefetch(matrix.row_scales + row);
+    __builtin_prefetch(job.out + row, 1);
+  }
+  const Product& product = *method_for(matrix, job.tokens).product;
+  const Buffer& input = job.input->in_form(product.form);
+  TileSums sums;
+  product.tiles[job.tokens - 1]({matrix.format, matrix.panels + tile * matrix.panel_bytes(), matrix.run_bytes(),
+                                 matrix.steps, input.row_data(job.first_input), input.row_bytes, sums.values,
+                                 kTilePanels * lanes, false, kStreamPrefetchBytes});
+  kernels_.store_tile({sums.values, job.tokens, tile * lanes, matrix.tiles * lanes, matrix.rows, matrix.row_scales,
+                       job.bias, job.out, false});
 }
 
 void Multiplier::run_blocked(std::span<const ProductJob> jobs, const Worker& worker) const {

@@ -64,6 +64,7 @@ class Multiplier {
   struct Blocking;
   Blocking blocking_for(const ProductJob& job, size_t threads) const;
   void run_streaming(std::span<const ProductJob> jobs, const Worker& worker) const;
+  void run_whole_tile(const ProductJob& job, size_t tile) const;
   void run_blocked(std::span<const ProductJob> jobs, const Worker& worker) const;
   void run_block(const ProductJob& job, const Blocking& blocking, Range tiles, Range tokens, std::byte* scratch) const;
 

@@ -76,7 +76,7 @@ void Schedule::run(const Batch& batch, ThreadPool& pool, size_t thread) const {
         for (const RowTask& task : phase.row_tasks) task(row, worker);
       }
     }
-    pool.barrier();
+    pool.barrier(thread);
   }
 }
 

@@ -33,7 +33,7 @@ void advance(std::atomic<uint32_t>& counter) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(size_t threads, const std::vector<int>& cores) : size_(threads) {
+ThreadPool::ThreadPool(size_t threads, const std::vector<int>& cores) : size_(threads), own_claims_(threads) {
   try {
     for (size_t thread = 1; thread < threads; ++thread) {
       threads_.emplace_back([this, thread, core = cores.empty() ? -1 : cores.at(thread)] {
@@ -77,6 +77,7 @@ void ThreadPool::run(const Work& work) {
   failed_ = false;
   threads_finished_ = arrivals_ = 0;
   next_claim_ = 0;
+  for (OwnClaims& claims : own_claims_) claims.next[barriers_passed_ % 2] = 0;
   const uint32_t finished = runs_finished_;
   advance(runs_started_);
   perform(0);
@@ -84,9 +85,10 @@ void ThreadPool::run(const Work& work) {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-void ThreadPool::barrier() {
+void ThreadPool::barrier(size_t thread) {
   const uint32_t passed = barriers_passed_;  // Read first: a failure is flagged before it advances the count.
   if (failed_) throw Abandoned();
+  own_claims_[thread].next[(passed + 1) % 2].store(0, std::memory_order_relaxed);
   if (++arrivals_ == size_) {
     arrivals_.store(0, std::memory_order_relaxed);
     if (next_claim_.load(std::memory_order_relaxed) != 0) next_claim_.store(0, std::memory_order_relaxed);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <exception>
@@ -29,16 +30,27 @@ class ThreadPool {
   void run(const Work& work);
 
   // For use inside run().
-  void barrier();
+  void barrier(size_t thread);
   // 0, 1, 2... over all threads, starting again after each barrier.
   size_t claim() { return next_claim_.fetch_add(1, std::memory_order_relaxed); }
+  // The same, from a counter of `owner`'s: threads that keep to their own counters do not slow each other.
+  size_t claim_from(size_t owner) {
+    return own_claims_[owner].next[barriers_passed_.load(std::memory_order_relaxed) % 2].fetch_add(
+        1, std::memory_order_relaxed);
+  }
 
  private:
+  // One counter is in use while its owner clears the other, at a barrier, for the phase after it.
+  struct alignas(kCacheLine) OwnClaims {
+    std::array<std::atomic<size_t>, 2> next{};
+  };
+
   void serve(size_t thread);
   void perform(size_t thread);
   void stop();
 
   size_t size_;
+  std::vector<OwnClaims> own_claims_;
   const Work* work_ = nullptr;  // Null tells the threads to end.
   std::exception_ptr failure_;
   std::atomic<bool> failed_ = false;

@@ -17,9 +17,9 @@ void expect_working_barriers(ThreadPool& pool, size_t rounds) {
   pool.run([&](size_t thread) {
     for (size_t round = 1; round <= rounds; ++round) {
       slots[thread] = round;
-      pool.barrier();
+      pool.barrier(thread);
       for (const size_t slot : slots) stale_reads[thread] += slot != round ? 1 : 0;
-      pool.barrier();
+      pool.barrier(thread);
     }
   });
   EXPECT_THAT(slots, Each(rounds));
@@ -45,9 +45,9 @@ TEST(ThreadPool, EachPieceIsClaimedOnceBetweenBarriersAndRuns) {
   ThreadPool pool(3, {});
   std::vector<int> claims(1000);
   for (int run = 0; run < 2; ++run) {
-    pool.run([&](size_t /*thread*/) {
+    pool.run([&](size_t thread) {
       for (int phase = 0; phase < 5; ++phase) {
-        if (phase != 0) pool.barrier();
+        if (phase != 0) pool.barrier(thread);
         for (size_t piece = pool.claim(); piece < claims.size(); piece = pool.claim()) ++claims[piece];
       }
     });
@@ -63,7 +63,7 @@ TEST(ThreadPool, SleepingThreadsWake) {
     std::atomic<int> finished = 0;
     pool.run([&](size_t thread) {
       if (thread == late) std::this_thread::sleep_for(kLongEnoughToSleep);
-      pool.barrier();
+      pool.barrier(thread);
       if (thread == late) std::this_thread::sleep_for(kLongEnoughToSleep);
       ++finished;
     });
@@ -80,12 +80,30 @@ TEST(ThreadPool, AnExceptionStopsTheOthersAndLeavesThePoolUsable) {
       for (size_t phase = 0; phase < 4; ++phase) {
         if (phase == fatal_phase && (thread == thrower || thrower == 4)) fail("trial {}", trial);
         if (phase > fatal_phase) ++overruns;
-        pool.barrier();
+        pool.barrier(thread);
       }
     };
     EXPECT_THAT([&] { pool.run(work); }, testing::ThrowsMessage<Error>(fmt::format("trial {}", trial)));
     EXPECT_EQ(overruns, 0);
     expect_working_barriers(pool, 2);
+  }
+}
+
+TEST(ThreadPool, EachThreadsOwnClaimsStartAgainInEveryPhase) {
+  constexpr size_t kThreads = 3, kPhases = 5, kClaims = 40;
+  ThreadPool pool(kThreads, {});
+  for (int run = 0; run < 4; ++run) {
+    std::vector<std::atomic<int>> taken(kPhases * kThreads * kClaims);
+    pool.run([&](size_t thread) {
+      for (size_t phase = 0; phase < kPhases; ++phase) {
+        if (phase != 0) pool.barrier(thread);
+        for (size_t owner = 0; owner < kThreads; ++owner) {
+          for (size_t claim = 0; (claim = pool.claim_from(owner)) < kClaims;)
+            ++taken[(phase * kThreads + owner) * kClaims + claim];
+        }
+      }
+    });
+    for (const std::atomic<int>& count : taken) ASSERT_EQ(count, 1);
   }
 }
 
