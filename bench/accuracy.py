@@ -5,17 +5,18 @@ import math
 import tempfile
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from run import BUILD, run_json
 
-FORMATS = ["", "fp8", "affine8", "affine4", "nvfp4", "mxfp4"]
+FORMATS = ["fp8", "affine8", "affine4", "nvfp4", "mxfp4"]
 PASSAGE_TOKENS = 1024
 # English prose with some code, from the language reference that comes with Python.
 TOPICS = ["execmodel", "objects", "import", "calls"]
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 
 
 class Scorer:
@@ -51,24 +52,27 @@ def divergence(reference: Floats, other: Floats) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", help="by default, yoke's")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     model = parser.parse_args().model
     with tempfile.TemporaryDirectory() as folder:
-        scorer = Scorer(["--model", model] if model else [], Path(folder))
+        scorer = Scorer(["--model", model], Path(folder))
         original = scorer.log_probabilities("--precise")
         print(f"{len(scorer.targets)} predicted tokens\n")
-        print(
-            "| Weights | Perplexity, `--precise` | KL from the original | Fast path: added perplexity | KL from `--precise` |"
-        )
+        print("| Weights | Perplexity | KL from the original | Fast path: perplexity | Fast path: KL |")
         print("|---|---|---|---|---|")
-        # The last row also rounds the sums that cross between ranks.
-        for quantization, nodes in [*((name, 1) for name in FORMATS), ("", 2)]:
-            flags = ["--nodes", str(nodes), *(["--quantize", quantization] if quantization else [])]
-            precise = scorer.log_probabilities("--precise", *flags) if quantization else original
+        converted = Path(folder) / "converted"
+        conversion = ["convert", "--json", "--model", model, "--quantize", "nvfp4", "--output", str(converted)]
+        run_json(BUILD / "yoke", *conversion)
+        # Two nodes also round the sums that cross between them.
+        cases = {"original": [], "original, 2 nodes": ["--nodes", "2"]}
+        cases |= {name: ["--quantize", name] for name in FORMATS}
+        cases["nvfp4, converted for mlx-lm"] = ["--model", str(converted)]
+        for name, flags in cases.items():
+            precise = original if name.startswith("original") else scorer.log_probabilities("--precise", *flags)
             fast = scorer.log_probabilities(*flags)
             added = scorer.perplexity(fast) / scorer.perplexity(precise) - 1
             print(
-                f"| {quantization or 'original'}{'' if nodes == 1 else f', {nodes} nodes'} "
+                f"| {name} "
                 f"| {scorer.perplexity(precise):.2f} | {divergence(original, precise):.4f} "
                 f"| {added:+.2%} | {divergence(precise, fast):.4f} |",
                 flush=True,

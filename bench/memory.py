@@ -34,6 +34,9 @@ SLIDING: dict[str, Any] = {
 }
 # Large enough that a second copy of the weights, or a mapped file, would pass the limit.
 ON_DISK = SLIDING | {"vocab_size": 131072, "hidden_size": 2048, "intermediate_size": 4096, "sliding_window": None}
+# Split six ways, these would be padded by half if they were cut evenly.
+THIN_EXPERTS = SLIDING | {"model_type": "qwen3_moe", "hidden_size": 2048, "moe_intermediate_size": 512}
+THIN_EXPERTS |= {"num_experts": 256, "num_experts_per_tok": 8}
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Case:
     name: str
     flags: tuple[str, ...]
     prompts: tuple[int, int] = (512, 1024)
+    nodes: tuple[int, ...] = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,7 @@ def make_cases(folder: Path) -> list[Case]:
         Case("On disk, BF16", on_disk),
         Case("On disk, quantised to NVFP4", (*on_disk, "--quantize", "nvfp4")),
         Case("Sliding windows", random_weights(write_config(folder / "sliding.json", SLIDING)), (1024, 8192)),
+        Case("Thin experts", random_weights(write_config(folder / "experts.json", THIN_EXPERTS)), nodes=(6,)),
         Case("qwen3.8-27b, layers 2:4", random_weights("qwen3.8-27b", "--layers", "2:4")),
         Case("mistral-medium-3.5, layers 0:1", random_weights("mistral-medium-3.5", "--layers", "0:1")),
         Case("muse-spark-open, layers 1:2", random_weights("muse-spark-open", "--layers", "1:2")),
@@ -127,13 +132,13 @@ def report(case: Case, nodes: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the cases whose names contain this")
-    parser.add_argument("--nodes", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--nodes", type=int, nargs="+", help="instead of each case's own counts")
     arguments = parser.parse_args()
     print("Peak resident memory of each rank, in MB\n")
     print("| Case | Rank | Prompt | Weights | Cache | Rest | Peak | Limit | |\n|---|---|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for case in make_cases(Path(folder)):
-            for nodes in arguments.nodes if arguments.only in case.name else []:
+            for nodes in (arguments.nodes or case.nodes) if arguments.only in case.name else []:
                 report(case, nodes)
 
 

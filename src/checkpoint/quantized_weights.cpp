@@ -1,6 +1,7 @@
 #include "checkpoint/quantized_weights.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
@@ -17,15 +18,31 @@ void log_exceptions(const WeightSource& source, std::span<const WeightSpec> weig
     const WeightFormat stored = source.format_of(weight);
     if (weight.role != WeightRole::matrix || is_quantized_on_load(weight, stored, format)) continue;
     const std::string reason =
-        stored.is_plain()
+        stored.bits > format.bits
             ? fmt::format("{}, as {} needs rows of a multiple of {} values", stored.name(), format.name(), format.group)
-            : fmt::format("{}, as the checkpoint is already quantised", stored.name());
+            : fmt::format("{}, which is no wider than {}", stored.name(), format.name());
     names_by_reason[reason].insert(weight.name);
   }
   for (const auto& [reason, names] : names_by_reason) {
     log("--quantize: {}{} in {}", *names.begin(),
         names.size() == 1 ? " stays" : fmt::format(" and {} more stay", names.size() - 1), reason);
   }
+}
+
+// `first` is a multiple of the block's group.
+MatrixBlock cut_columns(MatrixBlock block, size_t first, size_t count) {
+  if (count == block.columns) return block;
+  const WeightFormat format = block.format;
+  MatrixBlock part(format, block.rows, count);
+  const size_t code_bytes = format.code_bytes(count), scale_bytes = format.scale_bytes(count);
+  for (size_t row = 0; row < block.rows; ++row) {
+    std::copy_n(block.codes_of(row) + format.code_bytes(first), code_bytes, part.codes.data() + row * code_bytes);
+    std::copy_n(block.scales_of(row) + format.scale_bytes(first), scale_bytes, part.scales.data() + row * scale_bytes);
+    if (!format.has_biases()) continue;
+    std::copy_n(block.biases_of(row) + format.scale_bytes(first), scale_bytes, part.biases.data() + row * scale_bytes);
+  }
+  part.row_scales = std::move(block.row_scales);
+  return part;
 }
 
 class QuantizedWeights final : public WeightSource {
@@ -48,13 +65,16 @@ class QuantizedWeights final : public WeightSource {
     const WeightFormat stored = source_->format_of(weight), format = quantized_format(stored, format_);
     if (!is_quantized_on_load(weight, stored, format_)) return source_->read(weight, rows, columns);
     const size_t height = weight.height();
+    const size_t unit = std::lcm(stored.column_unit(), format.column_unit());
+    const Range whole_groups{columns.begin / unit * unit, std::min(round_up(columns.end, unit), weight.columns())};
     MatrixBlock block;
     for (size_t first = rows.begin, end = 0; first < rows.end; first = end) {
       end = std::min(rows.end, (first / height + 1) * height);
-      const MatrixBlock original = source_->read(weight, {first, end}, columns);
+      const MatrixBlock original = source_->read(weight, {first, end}, whole_groups);
+      const float largest =
+          has_global_scale(format) ? largest_of(weight, first / height) : finite_magnitude(original, weight);
       block.append(
-          quantize(original, format,
-                   has_global_scale(format) ? largest_of(weight, first / height) : finite_magnitude(original, weight)));
+          cut_columns(quantize(original, format, largest), columns.begin - whole_groups.begin, columns.size()));
     }
     return block;
   }
@@ -76,7 +96,7 @@ class QuantizedWeights final : public WeightSource {
 }  // namespace
 
 bool is_quantized_on_load(const WeightSpec& weight, WeightFormat stored, WeightFormat format) {
-  return weight.role == WeightRole::matrix && stored.is_plain() && weight.columns() % format.column_unit() == 0;
+  return weight.role == WeightRole::matrix && stored.bits > format.bits && weight.columns() % format.column_unit() == 0;
 }
 
 Magnitudes measure_magnitudes(const WeightSource& source, std::span<const WeightSpec> weights, WeightFormat format) {

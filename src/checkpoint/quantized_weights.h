@@ -11,7 +11,7 @@ namespace yoke {
 using Magnitudes = std::map<std::string, std::vector<float>>;
 
 // Whether quantising to `format` changes a weight that is stored as `stored`. Routers, vectors, matrices that are
-// already quantised and those whose rows are not whole groups stay as they are.
+// already as narrow and those whose rows are not whole groups stay as they are.
 bool is_quantized_on_load(const WeightSpec& weight, WeightFormat stored, WeightFormat format);
 
 // What quantising `weights` to `format` must know of the whole tensors. The head measures it once, so that ranks read

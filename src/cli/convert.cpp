@@ -1,5 +1,7 @@
 #include "checkpoint/convert/convert.h"
 
+#include <fmt/ranges.h>
+
 #include <csignal>
 
 #include "base/byte_size.h"
@@ -63,7 +65,7 @@ void run_convert(const Arguments& arguments) {
   flags.add("--max-shard-size", "SIZE", "Of each safetensors file (default 5GiB)",
             [&](const std::string& value) { options.shard_bytes = parse_byte_size(value); });
   flags.add_switch("--all-global-scales", options.all_global_scales,
-                   "Give every NVFP4 matrix a global scale: more accurate, but mlx-lm cannot load it");
+                   "Write the NVFP4 and FP8 scales that only yoke reads too");
   flags.add_switch("--json", json, "Print one JSON object");
   flags.section("As in mlx_lm.convert");
   flags.add_switch("-q", mlx.quantize, "Quantise as the next three flags say, instead of --quantize F");
@@ -83,9 +85,6 @@ void run_convert(const Arguments& arguments) {
                      quantization);
   }
   options.format = quantization.empty() ? mlx.format() : parse_quantization(quantization);
-  if (options.all_global_scales && options.format == kFp8) {
-    fail<UsageError>("--all-global-scales concerns NVFP4; leave it out for fp8");
-  }
   options.output = output;
   require_new_folder(options.output);  // Before a download that may take hours.
   std::signal(SIGXFSZ, SIG_IGN);       // A limit on file sizes then fails like a full disk, with the files removed.
@@ -93,15 +92,17 @@ void run_convert(const Arguments& arguments) {
   const ModelSource source = locate_model(model, false);
   const auto weights = source.open_original_weights();
   const Program program = build_checked_program(*make_model(source.config(), *weights), *weights);
+  static std::atomic<bool> interrupted = false;
+  options.interrupted = &interrupted;
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { interrupted = true; });
   const ConvertResult result = convert_checkpoint(source, program.weight_specs(), options);
+  const std::string written =
+      result.formats.empty() ? "unquantised" : fmt::format("{}", fmt::join(result.formats, " and "));
   if (json) {
-    return print_json({{"output", output},
-                       {"format", options.format.name()},
-                       {"shards", result.shards},
-                       {"bytes", result.tensor_bytes}});
+    return print_json(
+        {{"output", output}, {"format", written}, {"shards", result.shards}, {"bytes", result.tensor_bytes}});
   }
-  print(fmt::format("Wrote {} of {} weights to {}\n", format_byte_size(result.tensor_bytes), options.format.name(),
-                    output));
+  print(fmt::format("Wrote {} of {} weights to {}\n", format_byte_size(result.tensor_bytes), written, output));
 }
 
 }  // namespace yoke::cli

@@ -1,3 +1,4 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -35,7 +36,17 @@ std::string usage() {
   return text + "\n`yoke COMMAND --help` lists a command's flags, and `yoke --version` the devices.\n";
 }
 
+// A checkpoint's shards all stay open, and there may be hundreds.
+void allow_many_open_files() {
+  constexpr rlim_t kPlenty = 10240;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, kPlenty));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 void run(const Arguments& arguments) {
+  allow_many_open_files();
   if (arguments.empty()) {
     std::fputs(usage().c_str(), stderr);
     fail<UsageError>("no command was given");

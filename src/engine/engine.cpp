@@ -21,7 +21,9 @@ std::vector<Completion> Engine::generate(std::span<const Request> requests, cons
   scheduler_.begin(requests);
   while (true) {
     if (cancelled_) scheduler_.cancel();
-    for (std::optional<Step> step; has_room_for_a_step() && (step = scheduler_.next_step());) {
+    while (has_room_for_a_step()) {
+      std::optional<Step> step = scheduler_.next_step();
+      if (!step) break;
       cluster_.submit(*std::move(step));
     }
     if (cluster_.steps_in_flight() == 0) return scheduler_.completions();

@@ -25,8 +25,8 @@ std::string find_head(const Config& whole_config, const WeightSource& weights, c
     if (weights.has_prefix(module)) return std::string(module) + "weight";
   }
   constexpr const char* kKey = "tie_word_embeddings";
-  const bool by_default = whole_config.text("model_type") == "mistral3" && !whole_config.has(kKey);
-  if (whole_config.flag(kKey, false) || text_config(whole_config).flag(kKey, by_default)) {
+  const bool by_default = whole_config.text("model_type") == "mistral3";
+  if (whole_config.flag(kKey, text_config(whole_config).flag(kKey, by_default))) {
     return prefix + "embed_tokens.weight";
   }
   return prefix == "language_model.model." ? "language_model.lm_head.weight" : "lm_head.weight";

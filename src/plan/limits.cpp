@@ -48,7 +48,7 @@ StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t
 
   if (const std::string problem = shortfall(limits_for(1)); !problem.empty()) {
     fail(
-        "the model does not fit: {} for weights and a first page of cache, and the memory is {}; quantise it with "
+        "the model does not fit: {} for weights and a first page of cache, and the memory is {}; use fewer bits with "
         "--quantize{}",
         problem, format_byte_size(budget.bytes),
         budget.is_shared ? ", or choose a smaller one" : ", or give it more nodes or --memory");

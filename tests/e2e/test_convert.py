@@ -4,6 +4,7 @@ import functools
 import json
 import resource
 import shutil
+import signal
 import subprocess
 
 import numpy as np
@@ -28,7 +29,7 @@ from reference import Reference
 from safetensors import safe_open
 from tiny_models import edit_tensors, read_tensors, set_config
 
-from cli import error_of, json_of, logits_of, output_of, run
+from cli import Run, error_of, json_of, logits_of, output_of, run, wait_until
 
 FAMILIES = ["llama", "qwen2", "mistral3", "mistral3-tied", "qwen3-moe", "qwen3.5", "qwen3.5-moe", "muse"]
 WITH_EXPERTS = ["qwen3-moe", "qwen3.5-moe", "muse"]
@@ -73,11 +74,14 @@ def test_mlx_lm_reads_it_as_yoke_does(plain, convert, family, quantize, tmp_path
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_transformers_reads_fp8_as_yoke_does(plain, convert, family, assert_precise):
-    folder, log = convert(plain(family), "--quantize", "fp8")
+def test_transformers_reads_fp8_as_yoke_does(plain, convert, family, tmp_path, assert_precise):
+    flags = ["--quantize", "fp8"]
+    if family == "muse":  # transformers ignores the scales of its experts.
+        assert "wrong answers" in error_of("convert", "--model", plain(family), *flags, "--output", tmp_path / "new")
+        flags.append("--all-global-scales")
+    folder, _ = convert(plain(family), *flags)
     logits = precise_logits(folder)
     np.testing.assert_array_equal(logits, precise_logits(plain(family), "--quantize", "fp8"))
-    assert ("only yoke" in log) == (family == "muse")
     if family != "muse":
         assert_precise(logits, Reference(folder).logits(TOKENS))
 
@@ -114,6 +118,32 @@ def test_what_mlx_lm_cannot_load_is_quantised_again(plain, convert, tmp_path, wr
     assert "decoded and stored as affine8" in log
     assert_precise(mlx_logits(folder, TOKENS), precise_logits(folder))
     np.testing.assert_array_equal(precise_logits(folder), precise_logits(decoded, "--quantize", "affine8"))
+
+
+def test_it_narrows_wider_formats_and_says_what_it_wrote(plain, convert, tmp_path):
+    wide, _ = convert(plain("dense"), "--quantize", "affine8")
+    narrow = json_of("convert", "--model", wide, "--quantize", "affine4", "--output", tmp_path / "narrow")
+    assert (
+        narrow["format"]
+        == read_weight(narrow["output"], "lm_head.weight", read_tensors(plain("dense"))["lm_head.weight"].shape)[0]
+        == "affine4"
+    )
+    kept = json_of("convert", "--model", narrow["output"], "--quantize", "affine8", "--output", tmp_path / "kept")
+    assert kept["format"] == "affine4"
+
+
+def test_block_fp8_is_not_rounded_again(plain, tmp_path):
+    fp8(plain("dense"), tmp_path / "release", block=[128, 128])
+    command = ["convert", "--model", tmp_path / "release", "--quantize", "fp8", "--output", tmp_path / "new"]
+    assert "already in FP8" in error_of(*command)
+
+
+def test_ctrl_c_leaves_nothing(real, tmp_path):
+    with Run("convert", "--model", real.folder, "--quantize", "nvfp4", "--output", tmp_path / "new") as running:
+        wait_until((tmp_path / "new").exists, "the conversion has begun")
+        running.head.send_signal(signal.SIGINT)
+        assert "interrupted" in running.finish().stderr
+    assert not (tmp_path / "new").exists()
 
 
 def test_a_tied_model_that_also_stores_its_head(plain, convert, tmp_path, assert_precise):

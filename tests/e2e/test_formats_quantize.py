@@ -12,9 +12,11 @@ from quantized_models import (
     plain_model,
     read_weight,
     write_tensors,
+    write_variant,
 )
+from tiny_models import read_tensors
 
-from cli import json_of, logits_of, run
+from cli import PRECISE_TOLERANCE, logits_of, run, worst_error
 
 FORMATS = ["fp8", "nvfp4", "mxfp4", "affine4", "affine8"]
 MLX_DTYPES = {torch.bfloat16: mx.bfloat16, torch.float16: mx.float16, torch.float32: mx.float32}
@@ -75,6 +77,31 @@ def test_the_log_says_what_stays_as_it_is(tmp_path_factory, tmp_path):
     fp8(plain_model(tmp_path_factory, "ragged", torch.bfloat16), tmp_path)
     command = ["score", "--model", tmp_path, "--tokens", "1,2,3"]
     log = run(*command, "--quantize", "affine4").stderr
-    assert "and 13 more stay in fp8, as the checkpoint is already quantised" in log
+    # All 14 projections but the two o_proj, whose rows are whole groups.
+    assert "and 11 more stay in fp8, as affine4 needs rows of a multiple of 64 values" in log
     assert "lm_head.weight and 1 more stay in bf16, as affine4 needs rows of a multiple of 64 values" in log
-    assert json_of(*command, "--quantize", "affine4") == json_of(*command)
+    assert "stay in fp8, which is no wider than fp8" in run(*command, "--quantize", "fp8").stderr
+
+
+@pytest.mark.parametrize("block", [None, [128, 128]])
+@pytest.mark.parametrize("quantize", ["nvfp4", "affine4"])
+def test_a_wider_format_is_quantised_again(tmp_path_factory, tmp_path, assert_precise, block, quantize):
+    source, release = plain_model(tmp_path_factory, "dense", torch.bfloat16), tmp_path / "release"
+    decoded = write_variant(source, tmp_path / "decoded", read_tensors(source) | fp8(source, release, block=block))
+    flags = ["--precise", "--quantize", quantize]
+    whole = logits_of(release, TOKENS, *flags)
+    assert worst_error(whole, logits_of(release, TOKENS, "--precise")) > 100 * PRECISE_TOLERANCE
+    assert_precise(logits_of(release, TOKENS, *flags, *UNEVEN), whole)
+    if quantize == "nvfp4":  # Affine scales follow the source's type, which decoding makes F32.
+        assert_precise(whole, logits_of(decoded, TOKENS, *flags))
+
+
+def test_split_experts_of_mixed_formats(tmp_path_factory, tmp_path, assert_precise):
+    source = plain_model(tmp_path_factory, "qwen3-moe")
+    tensors = read_tensors(source)
+    for name in [name for name in tensors if ".experts." in name and ".experts.0." not in name]:
+        tensors[name], tensors[f"{name}_scale"], tensors[f"{name}_scale_2"], _ = encode_nvfp4(tensors[name])
+    folder = write_variant(source, tmp_path / "mixed", tensors)
+    whole = logits_of(folder, TOKENS, "--precise")
+    for layout in ["--nodes 5", "--nodes 2 --shares 4,3"]:
+        assert_precise(logits_of(folder, TOKENS, "--precise", "--experts", "split", *layout.split()), whole)

@@ -7,7 +7,7 @@ import shutil
 import mlx_lm
 import pytest
 from reference import Reference
-from tiny_models import RECIPES, VOCABULARY, as_transformers_4, edit_json, read_tensors, write_checkpoint
+from tiny_models import RECIPES, VOCABULARY, as_transformers_4, edit_json, edit_tensors, read_tensors, write_checkpoint
 
 from cli import logits_of
 
@@ -60,3 +60,19 @@ def test_a_conversion_that_only_copies(tiny, assert_precise, tmp_path, name):
     if name == "qwen3":
         as_transformers_4(original)
     assert_precise(logits_of(convert(original, tmp_path), TOKENS, "--precise", "--nodes", 2), tiny(name).logits(TOKENS))
+
+
+def test_muse_spark_in_mlx_lms_earlier_layout(tiny, assert_precise, tmp_path):
+    def rename(tensors):
+        for name in list(tensors):
+            tensor, new = tensors.pop(name), name.replace("model.language_model.", "model.")
+            new = new.replace("experts.post_expert_norm", "post_expert_norm")
+            if new.endswith("experts.gate_up_proj"):
+                for part, half in zip(["gate", "up"], tensor.chunk(2, dim=1), strict=True):
+                    tensors[new.replace("experts.gate_up_proj", f"switch_mlp.{part}_proj.weight")] = half.contiguous()
+            else:
+                tensors[new.replace("experts.down_proj", "switch_mlp.down_proj.weight")] = tensor
+
+    folder = shutil.copytree(tiny("muse").folder, tmp_path / "earlier")
+    edit_tensors(folder, rename)
+    assert_precise(logits_of(folder, TOKENS, "--precise", "--nodes", 2), tiny("muse").logits(TOKENS))

@@ -6,7 +6,7 @@ import pytest
 import torch
 from paths import SHARED_DATA
 from safetensors.torch import save_file
-from tiny_models import is_beside_the_text_model, read_tensors, rope, set_text_config
+from tiny_models import is_beside_the_text_model, read_tensors, rope, set_config, set_text_config
 
 from cli import error_of
 
@@ -168,3 +168,9 @@ def test_sizes_that_are_absurd_together(refusal_of_config):
 @pytest.mark.parametrize("path", sorted(SHARED_DATA.glob("configs/*.json")), ids=lambda path: path.stem)
 def test_a_real_config_is_refused_only_for_its_size(path):
     assert "does not fit" in refusal(path, "--random-weights", "--memory", "1MB")
+
+
+def test_the_outer_config_decides_whether_the_head_is_tied(tiny, tmp_path):
+    folder = shutil.copytree(tiny("mistral3-tied").folder, tmp_path / "untied")
+    set_config(folder, tie_word_embeddings=False)
+    assert "lm_head.weight" in refusal(folder)

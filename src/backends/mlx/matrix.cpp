@@ -1,6 +1,7 @@
 #include "backends/mlx/matrix.h"
 
 #include <algorithm>
+#include "checkpoint/dialects/quantization_config.h"
 
 namespace yoke::mlx {
 namespace {
@@ -9,8 +10,8 @@ namespace {
 constexpr size_t kPieceBytes = 8 << 20;
 
 bool is_mlx_affine(WeightFormat format) {
-  return format.code == Element::integer && format.bits >= 2 && format.bits <= 8 && format.bits != 7 &&
-         (format.group == 32 || format.group == 64 || format.group == 128) && element_bytes(format.scale) >= 2;
+  return format.code == Element::integer && is_affine_width(format.bits) && is_affine_group(format.group) &&
+         element_bytes(format.scale) >= 2;
 }
 
 std::string mode_of(const WeightSlice& slice) {

@@ -108,7 +108,10 @@ ConvertResult convert_checkpoint(const ModelSource& source, std::span<const Weig
   const std::string config_text = export_config(source, plan.weights, options.format);
   const auto shards = cut_into_shards(plan.weights, options.shard_bytes);
   ConvertResult result{shards.size()};
-  for (const ExportedWeight& weight : plan.weights) result.tensor_bytes += weight.bytes();
+  for (const ExportedWeight& weight : plan.weights) {
+    result.tensor_bytes += weight.bytes();
+    if (weight.copied == nullptr && !weight.format.is_plain()) result.formats.insert(weight.format.name());
+  }
 
   OutputFolder folder(options.output);
   folder.require_room(result.tensor_bytes);
@@ -118,7 +121,7 @@ ConvertResult convert_checkpoint(const ModelSource& source, std::span<const Weig
   const std::map<std::string, std::string> metadata = {{"format", files.is_from_mlx() ? "mlx" : "pt"},
                                                        {"yoke_version", std::string(version())}};
   SortedJson index = {{"metadata", {{"total_size", result.tensor_bytes}}}};
-  WeightWriter writer(result.tensor_bytes);
+  WeightWriter writer(result.tensor_bytes, options.interrupted);
   for (size_t i = 0; i < shards.size(); ++i) {
     const std::string name = shards.size() == 1 ? "model.safetensors"
                                                 : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());

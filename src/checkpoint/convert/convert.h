@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <span>
 
 #include "checkpoint/model_source.h"
@@ -12,13 +14,16 @@ struct ConvertOptions {
   std::filesystem::path output;
   WeightFormat format;  // FP8 is written for transformers, and the others for mlx-lm.
   uint64_t shard_bytes = uint64_t{5} << 30;
-  // Gives every NVFP4 matrix a global scale, although mlx-lm loads one only for stacked experts.
+  // Writes the global scales that only yoke reads: mlx-lm loads NVFP4's only for stacked experts, and transformers
+  // ignores FP8's for fused ones.
   bool all_global_scales = false;
+  const std::atomic<bool>* interrupted = nullptr;  // Once it is true, the conversion fails.
 };
 
 struct ConvertResult {
   size_t shards = 0;
   uint64_t tensor_bytes = 0;
+  std::set<std::string> formats;  // Of the quantised matrices written.
 };
 
 // Throws unless the folder is absent or empty.

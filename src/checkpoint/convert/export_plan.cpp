@@ -84,15 +84,23 @@ class Planner {
     const WeightSpec& spec = *weight.matrices[0].weight;
     const WeightFormat stored = weight.matrices[0].layout.format, wanted = options_.format;
     const bool fits = spec.role == WeightRole::matrix && spec.columns() % wanted.column_unit() == 0;
-    weight.is_recoded = std::ranges::any_of(weight.matrices, [&](const SourceMatrix& matrix) {
-      return matrix.layout.format != stored || (stored.is_plain() ? fits : !carries_over(weight, matrix));
-    });
+    if (stored == kBlockFp8 && wanted == kFp8) {
+      fail("{} is already in FP8, with a scale for each block; converting it would only round it again",
+           source_.folder);
+    }
+    const bool narrows = fits && stored.bits > wanted.bits;
+    weight.is_recoded =
+        narrows || std::ranges::any_of(weight.matrices, [&](const SourceMatrix& matrix) {
+          return matrix.layout.format != stored || (!stored.is_plain() && !carries_over(weight, matrix));
+        });
     weight.format = !weight.is_recoded ? stored
                     : !fits ? kF32
                             : quantized_format(stored.is_plain() ? stored : read_plain_format(config_), wanted);
 
     const auto note = [&](const std::string& text) { names_by_note_[text].insert(weight.name); };
-    if (!stored.is_plain()) {
+    if (!stored.is_plain() && narrows) {
+      note(fmt::format("already {}; decoded and stored as {}", stored.name(), weight.format.name()));
+    } else if (!stored.is_plain()) {
       note(weight.is_recoded ? fmt::format("already {}, which {} cannot load as it is; decoded and stored as {}",
                                            stored.name(), is_for_mlx_ ? "mlx-lm" : "transformers", weight.format.name())
                              : fmt::format("already {}; kept as it is", stored.name()));
@@ -100,8 +108,11 @@ class Planner {
       note(fmt::format("left in {}, as {} needs rows of a multiple of {} values", weight.format.name(), wanted.name(),
                        wanted.group));
     }
-    if (weight.format == kFp8 && weight.shape.size() == 3) {
-      note("only yoke reads these correctly, as transformers ignores the FP8 scales of Muse Spark's experts");
+    if (weight.format == kFp8 && weight.shape.size() == 3 && !options_.all_global_scales) {
+      fail(
+          "transformers would ignore the FP8 scales of Muse Spark's experts and give wrong answers; choose another "
+          "format, "
+          "or add --all-global-scales for a checkpoint that only yoke reads");
     }
     if (weight.is_recoded && weight.format == kNvfp4 && !holds_global_scale(weight)) {
       note(

@@ -95,6 +95,7 @@ void WeightWriter::write_matrix(const ExportedWeight& weight, size_t index, cons
 }
 
 void WeightWriter::advance(uint64_t bytes) {
+  if (interrupted_ != nullptr && *interrupted_) fail("the conversion was interrupted, and its files are removed");
   const std::lock_guard lock(mutex_);
   progress_.advance(bytes);
 }

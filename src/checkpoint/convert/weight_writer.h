@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -11,7 +12,8 @@ namespace yoke {
 // Streams planned weights into shards, a band of rows at a time, on every core.
 class WeightWriter {
  public:
-  explicit WeightWriter(uint64_t total_bytes) : progress_("Converting", total_bytes) {}
+  WeightWriter(uint64_t total_bytes, const std::atomic<bool>* interrupted)
+      : interrupted_(interrupted), progress_("Converting", total_bytes) {}
 
   void write(const ExportedWeight& weight, const ShardWriter& shard);
 
@@ -21,6 +23,7 @@ class WeightWriter {
   void write_matrix(const ExportedWeight& weight, size_t index, const ShardWriter& shard);
   void advance(uint64_t bytes);
 
+  const std::atomic<bool>* interrupted_;  // Or null.
   std::mutex mutex_;
   ByteProgress progress_;
   std::map<std::pair<const WeightSpec*, size_t>, float> magnitudes_;  // By the first row that was measured.

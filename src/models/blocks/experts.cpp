@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <numeric>
+
 #include "base/error.h"
 #include "models/blocks/layers.h"
 
@@ -47,6 +49,22 @@ class ExpertTensors {
   size_t count_, intermediate_, width_;
 };
 
+// Back ends pad a matrix's rows to a tile of up to this many, which for thin slices of many experts is a lot of memory.
+constexpr size_t kTileRows = 64;
+
+bool has_a_tile_for_each_rank(const Share& share, const ExpertSettings& settings) {
+  return settings.intermediate / kTileRows >= share.team.size();
+}
+
+// The same part of every expert, cutting no quantisation group of any.
+Range split_intermediate(const ProgramBuilder& builder, const ExpertTensors& tensors, const ExpertSettings& settings) {
+  size_t unit = has_a_tile_for_each_rank(builder.share(), settings) ? kTileRows : 1;
+  for (size_t expert = 0; expert < settings.count; ++expert) {
+    unit = std::lcm(unit, builder.weights().format_of(tensors.down(expert).spec).column_unit());
+  }
+  return builder.share().split(settings.intermediate, unit);
+}
+
 }  // namespace
 
 ExpertSettings ExpertSettings::read(const Config& config) {
@@ -84,7 +102,7 @@ Value expert_outputs(ProgramBuilder& builder, const std::string& module, Value i
   const ExpertTensors tensors(builder.weights(), module, settings, width);
   const bool whole = placement == ExpertPlacement::whole;
   const Range own = whole ? builder.share().split(settings.count) : Range{0, settings.count};
-  const Range middle = whole ? Range{0, settings.intermediate} : builder.split_columns(tensors.down(0).spec);
+  const Range middle = whole ? Range{0, settings.intermediate} : split_intermediate(builder, tensors, settings);
   if (own.empty() || middle.empty()) return builder.zeros(settings.route.chosen * width);
 
   const auto declare = [&](const ExpertTensors::Place& place, Range rows, Range columns) {
@@ -100,8 +118,12 @@ Value expert_outputs(ProgramBuilder& builder, const std::string& module, Value i
 }
 
 Value mixture_of_experts(ProgramBuilder& builder, const std::string& module, Value in, const ExpertSettings& settings) {
+  ExpertPlacement placement = builder.share().experts;
+  if (placement == ExpertPlacement::automatic) {
+    placement = has_a_tile_for_each_rank(builder.share(), settings) ? ExpertPlacement::split : ExpertPlacement::whole;
+  }
   const Value routes = route_tokens(builder, module, in, settings);
-  return builder.combine(expert_outputs(builder, module, in, routes, settings, builder.share().experts), routes);
+  return builder.combine(expert_outputs(builder, module, in, routes, settings, placement), routes);
 }
 
 }  // namespace yoke

@@ -25,8 +25,8 @@ Value route_tokens(ProgramBuilder& builder, const std::string& module, Value in,
 Value expert_outputs(ProgramBuilder& builder, const std::string& module, Value in, Value routes,
                      const ExpertSettings& settings, ExpertPlacement placement);
 
-// This rank's term of the usual mixture: the weighted sum of the chosen experts' outputs. Its experts are split
-// unless the Share says otherwise, since that balances the load and costs no more traffic.
+// This rank's term of the usual mixture: the weighted sum of the chosen experts' outputs. Unless the Share says
+// otherwise, experts that are wide enough are split, since that balances the load and costs no more traffic.
 Value mixture_of_experts(ProgramBuilder& builder, const std::string& module, Value in, const ExpertSettings& settings);
 
 }  // namespace yoke

@@ -21,13 +21,12 @@ std::vector<Target> targets() {
 }
 
 std::vector<WeightFormat> weight_formats() {
-  const WeightFormat block_fp8{Element::e4m3, 8, 128, Element::f32}, mxfp8{Element::e4m3, 8, 32, Element::e8m0};
   return {kF32,
           kF16,
           kBf16,
           kFp8,
-          block_fp8,
-          mxfp8,
+          kBlockFp8,
+          kMxfp8,
           kNvfp4,
           kMxfp4,
           affine_format(2, 128),

@@ -126,14 +126,11 @@ struct Format : FixedStep<kFormat.group == 0 ? kRunColumns : 128, kFormat.group 
   }
 };
 
-constexpr WeightFormat kBlockScaled{Element::e4m3, 8, 128, Element::f32},
-    kMicroscaled{Element::e4m3, 8, 32, Element::e8m0};
-
 }  // namespace
 
 const FormatKernels* e4m3_format_kernels(const WeightFormat& format) {
-  static constexpr std::array kFormats = {Format<kFp8>::kernels(), Format<kBlockScaled>::kernels(),
-                                          Format<kMicroscaled>::kernels()};
+  static constexpr std::array kFormats = {Format<kFp8>::kernels(), Format<kBlockFp8>::kernels(),
+                                          Format<kMxfp8>::kernels()};
   return find_format(kFormats, format);
 }
 
