@@ -27,6 +27,6 @@ target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_MLX=$<TARGET_EXISTS:yok
 yoke_library(yoke_engine engine yoke_cluster yoke_tokenizer yoke_chat)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(yoke ${cli_sources} ${PROJECT_BINARY_DIR}/empty.cpp)
+add_executable(yoke ${cli_sources})
 target_link_libraries(yoke PRIVATE yoke_engine CLI11::CLI11)
 yoke_configure_target(yoke)

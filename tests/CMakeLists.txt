@@ -3,7 +3,7 @@ find_package(GTest CONFIG REQUIRED)
 # One GoogleTest program for each folder of unit/. The remaining arguments are the libraries under test.
 function(yoke_unit_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS unit/${folder}/*.cpp)
-  add_executable(test_${folder} ${sources} ${PROJECT_BINARY_DIR}/empty.cpp)
+  add_executable(test_${folder} ${sources})
   target_include_directories(test_${folder} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(test_${folder} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
   set_target_properties(test_${folder} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
@@ -13,8 +13,7 @@ endfunction()
 
 # A small program through which the Python tests compare one library with its oracle.
 function(yoke_driver name)
-  file(GLOB sources CONFIGURE_DEPENDS drivers/${name}.cpp)
-  add_executable(${name} ${sources} ${PROJECT_BINARY_DIR}/empty.cpp)
+  add_executable(${name} drivers/${name}.cpp)
   target_link_libraries(${name} PRIVATE ${ARGN})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   yoke_configure_target(${name})
