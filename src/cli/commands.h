@@ -14,5 +14,8 @@ void run_score(const Arguments& arguments);
 void run_tokenize(const Arguments& arguments);
 void run_convert(const Arguments& arguments);
 void run_benchmark(const Arguments& arguments);
+void run_node(const Arguments& arguments);
+void run_launch(const Arguments& arguments);
+void run_doctor(const Arguments& arguments);
 
 }  // namespace yoke::cli
