@@ -44,6 +44,10 @@ std::string describe_devices() {
   return devices;
 }
 
+uint64_t device_memory(std::string_view /*device*/) { return 0; }
+
+size_t preferred_step_tokens(std::string_view device) { return device == "cuda" ? 4096 : 512; }
+
 std::unique_ptr<Backend> make_backend(std::string_view device, const Program& program, const WeightSource& weights,
                                       const BackendOptions& options, Group& group) {
   const bool is_mlx = resolve_device(device) == "mlx";

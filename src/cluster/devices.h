@@ -14,6 +14,12 @@ std::string resolve_device(std::string_view name);
 // What this build can run on here, such as "cpu (AVX2)".
 std::string describe_devices();
 
+// The free memory of a resolved device that has its own, in bytes; 0 for one that uses the host's.
+uint64_t device_memory(std::string_view device);
+
+// The prefill chunk at which a resolved device is near its full speed.
+size_t preferred_step_tokens(std::string_view device);
+
 // Every rank of the group must call this, whatever its device.
 std::unique_ptr<Backend> make_backend(std::string_view device, const Program& program, const WeightSource& weights,
                                       const BackendOptions& options, Group& group);
