@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/range.h"
+#include "comm/link_report.h"
 
 namespace yoke {
 
@@ -20,6 +21,11 @@ struct GroupOptions {
   size_t rank = 0, size = 1;
   Transport transport = Transport::automatic;
   Seconds deadline{600};  // For any one wait.
+  // Without this, ranks use only shared memory, 127.0.0.1 or, on demand, an RDMA device. All ranks give the same.
+  bool spans_machines = false;
+  // IPv4 addresses, interface names or RDMA device names of this rank, as from a hostfile, in any order. They decide
+  // between paths that are about equally fast. One that this machine lacks gives a notice.
+  std::vector<std::string> hints;
 };
 
 // A peer failed or missed a deadline, or the group was cancelled. The group is unusable afterwards.
@@ -44,7 +50,8 @@ class Group {
   };
 
   // Joining takes two moves: every rank publishes address(), and then calls connect() with all of them in rank order.
-  // connect() returns when every rank has called it.
+  // connect() returns when every rank has called it. An address holds the secret that admits a rank to the others'
+  // probes, so it must travel over a private channel. It is a line of ASCII, which can be several KB long.
   explicit Group(const GroupOptions& options);
   ~Group();
   std::string address() const;
@@ -52,8 +59,12 @@ class Group {
 
   size_t rank() const;
   size_t size() const;
-  // What really carries the data: "shm", "tcp", "rdma", or "none" for a group of one.
+  // What really carries this rank's data: "shm", "tcp", "rdma", a mix such as "shm+tcp", or "none" for a group of one.
   std::string transport_name() const;
+  // After connect(): one for each other rank, in rank order.
+  const std::vector<PeerLink>& links() const;
+  // After connect(): sentences for the user, such as that an RDMA device was named but is absent.
+  const std::vector<std::string>& notices() const;
   uint64_t bytes_sent() const;
 
   // The memory must stay valid until wait() returns or the group is destroyed. Both ends give the same size.
