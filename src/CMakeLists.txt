@@ -10,6 +10,9 @@ target_compile_options(yoke_checkpoint PRIVATE -O3 -fno-trapping-math -ffp-contr
 yoke_library(yoke_tokenizer text/tokenizer yoke_base pcre2 utf8proc)
 yoke_library(yoke_jinja text/jinja yoke_base utf8proc)
 yoke_library(yoke_chat text/chat yoke_jinja)
+yoke_library(yoke_reply text/reply yoke_chat)
+add_library(yoke_grammar INTERFACE)
+target_link_libraries(yoke_grammar INTERFACE yoke_reply yoke_tokenizer)
 
 yoke_library(yoke_comm comm yoke_base ucx)
 target_compile_options(yoke_comm PRIVATE $<$<CONFIG:Release>:-O3>)  # The sums rely on the vectoriser.
@@ -28,8 +31,9 @@ yoke_library(yoke_cluster "cluster;cluster/launch;cluster/network;cluster/shippi
 target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_CUDA=$<TARGET_EXISTS:yoke_cuda>)
 target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_MLX=$<TARGET_EXISTS:yoke_mlx>)
 yoke_library(yoke_engine "engine;engine/cache" yoke_cluster yoke_tokenizer yoke_chat)
+include(server/server.cmake OPTIONAL)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(yoke ${cli_sources})
-target_link_libraries(yoke PRIVATE yoke_engine CLI11::CLI11)
+target_link_libraries(yoke PRIVATE yoke_engine $<TARGET_NAME_IF_EXISTS:yoke_server> CLI11::CLI11)
 yoke_configure_target(yoke)

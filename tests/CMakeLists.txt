@@ -53,3 +53,5 @@ yoke_driver(hub_driver yoke_hub)
 yoke_driver(weights_driver yoke_checkpoint)
 yoke_driver(tokenizer_driver yoke_tokenizer)
 yoke_driver(template_driver yoke_chat)
+
+include(unit/server/tests.cmake OPTIONAL)
