@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <vector>
 
 namespace yoke {
@@ -27,6 +28,12 @@ uint64_t peak_resident_bytes();
 void prefer_huge_pages(void* memory, size_t bytes);
 
 std::filesystem::path current_executable();
+
+std::string host_name();
+// The same for all processes under one running kernel, whatever their containers, and for no others.
+std::string machine_id();
+// The most memory that this process may lock, as RDMA does with its buffers, in bytes.
+uint64_t locked_memory_limit();
 
 // A file in `folder` that has no name, and so vanishes with this process. Returns its descriptor, or -1 where the file
 // system has no such files.

@@ -2,9 +2,11 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <fstream>
 #include <set>
@@ -95,6 +97,21 @@ uint64_t peak_resident_bytes() {
 void prefer_huge_pages(void* memory, size_t bytes) { madvise(memory, bytes, MADV_HUGEPAGE); }
 
 std::filesystem::path current_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
+}
+
+std::string machine_id() {
+  std::string id;
+  return std::ifstream("/proc/sys/kernel/random/boot_id") >> id ? id : host_name();
+}
+
+uint64_t locked_memory_limit() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
+}
 
 int open_nameless_file(const std::filesystem::path& folder) {
   return open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);

@@ -71,6 +71,11 @@ Message Cluster::await(size_t rank) {
   return message;
 }
 
+std::optional<std::string> Cluster::failure() const {
+  const std::scoped_lock lock(mutex_);
+  return failure_ ? std::optional(failure_->message) : std::nullopt;
+}
+
 void Cluster::submit(Step step) {
   ++steps_in_flight_;
   broadcast(std::move(step));

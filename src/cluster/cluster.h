@@ -28,6 +28,9 @@ class Cluster {
   // With no Step in flight.
   std::vector<Report> reports();
 
+  // What every wait would now throw, if a rank has failed. Safe from any thread.
+  std::optional<std::string> failure() const;
+
  private:
   void start(const Deployment& deployment);
   void kill_ranks();
@@ -37,7 +40,7 @@ class Cluster {
   Message await(size_t rank);
   std::vector<Report> await_reports();
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable delivered_;
   std::vector<std::deque<RankMessage>> inboxes_;
   std::optional<Failure> failure_;

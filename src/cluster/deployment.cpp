@@ -43,8 +43,6 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
     fail<UsageError>("--device has {} entries; expected one, or one for each of the {} nodes", options.devices.size(),
                      nodes);
   }
-  if (options.transport == Transport::rdma)
-    fail<UsageError>("rdma joins machines; ranks on one machine use shm or tcp");
   if (options.rank_program.empty() && nodes != 1) fail<UsageError>("{} nodes need the path of the yoke program", nodes);
 
   const std::shared_ptr<const WeightSource> original = source.open_original_weights();
@@ -80,6 +78,7 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
                                 options.transport});
   }
   assign_threads(deployment.loads, options.threads);
+  deployment.hosts.assign(nodes, host_name());
   deployment.rank_program = options.rank_program;
   return deployment;
 }

@@ -28,6 +28,7 @@ struct Deployment {
   StepLimits limits;
   std::vector<ProgramCost> costs;  // For each rank.
   std::vector<Load> loads;         // For each rank.
+  std::vector<std::string> hosts;  // For each rank, the name of its machine.
   std::filesystem::path rank_program;
 
   // Throws unless a sequence of so many tokens fits the context.

@@ -1,6 +1,7 @@
 #include "plan/limits.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/byte_size.h"
 #include "base/error.h"
@@ -10,55 +11,89 @@ namespace {
 
 size_t choose_step_tokens(size_t stages, const Workload& workload) {
   if (workload.step_tokens != 0) return workload.step_tokens;
-  // A pipeline overlaps only from its second chunk on, and rows of logits are large.
-  return stages > 1 || workload.all_logits ? 128 : 512;
+  if (workload.all_logits) return 128;  // Rows of logits are large.
+  // A pipeline overlaps only from its second chunk on.
+  return stages > 1 ? divide_up(workload.preferred_step_tokens, 4) : workload.preferred_step_tokens;
 }
 
-uint64_t bytes_needed(const ProgramCost& rank, const StepLimits& limits) {
-  return rank.weight_bytes() + limits.sequences * rank.state_bytes() +
+// `pages` is the size of the common pool, or else of each sequence's part.
+StepLimits limits_for(size_t pages, size_t context, size_t chunk, size_t window, const Workload& workload) {
+  const size_t tokens = std::max(chunk, workload.sequences);
+  // The window and the chunk may each begin in the middle of a page.
+  const auto window_pages = [&](size_t new_tokens) {
+    if (window == 0) return size_t{0};
+    return std::min({pages, divide_up(context, kPageTokens), divide_up(window - 1 + new_tokens, kPageTokens) + 1});
+  };
+  const size_t full = workload.shares_pages ? pages : pages * workload.sequences;
+  // A sequence never has more pages of its window than full ones.
+  const size_t live = std::min(full, window_pages(tokens) * workload.sequences);
+  const size_t saved = std::min(full, window_pages(1) * workload.snapshots);
+  return {.tokens = tokens,
+          .output_rows = workload.all_logits ? tokens : workload.sequences,
+          .sequences = workload.sequences,
+          .context = std::min(context, pages * kPageTokens),
+          .pages = {full, live + saved}};
+}
+
+uint64_t bytes_needed(const ProgramCost& rank, const StepLimits& limits, size_t snapshots) {
+  return rank.weight_bytes() + (limits.sequences + snapshots) * rank.state_bytes() +
          limits.pages[0] * rank.page_bytes(PagePool::full) + limits.pages[1] * rank.page_bytes(PagePool::window);
+}
+
+struct Shortfall {
+  size_t rank;
+  uint64_t need;  // Of all who share the rank's budget.
+};
+
+std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std::span<const MemoryBudget> budgets,
+                                        const StepLimits& limits, size_t snapshots, bool spares_a_tenth) {
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const MemoryBudget& budget = budgets[rank];
+    uint64_t need = 0;
+    for (size_t other = 0; other < ranks.size(); ++other) {
+      const bool shares = budget.is_shared && budgets[other].is_shared && budgets[other].pool == budget.pool;
+      if (other == rank || shares) need += bytes_needed(ranks[other], limits, snapshots);
+    }
+    if (need > budget.bytes - (spares_a_tenth && budget.is_shared ? budget.bytes / 10 : 0)) return {{rank, need}};
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void refuse(Shortfall shortfall, const MemoryBudget& budget) {
+  const std::string who = !budget.host.empty() ? fmt::format("node {} ({}) needs", shortfall.rank, budget.host)
+                          : budget.is_shared   ? "this machine's nodes need"
+                                               : fmt::format("node {} needs", shortfall.rank);
+  fail(
+      "the model does not fit: {} {} for weights and a first page of cache, and the memory is {}; use fewer bits with "
+      "--quantize, or {}",
+      who, format_byte_size(shortfall.need), format_byte_size(budget.bytes),
+      budget.is_shared ? "give it more machines or other --shares" : "give it more nodes or --memory");
 }
 
 }  // namespace
 
 StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t stages, const Workload& workload,
-                      MemoryBudget budget) {
+                      std::span<const MemoryBudget> budgets) {
+  if (workload.max_context != 0) context = std::min(context, workload.max_context);
   const size_t chunk = std::min(choose_step_tokens(stages, workload), context * workload.sequences);
   const size_t window = widest_window(ranks);
+  const auto limits = [&](size_t pages) { return limits_for(pages, context, chunk, window, workload); };
 
-  const auto limits_for = [&](size_t pages) {
-    const size_t tokens = std::max(chunk, workload.sequences);
-    // The window and the chunk may each begin in the middle of a page.
-    const size_t window_pages = window == 0 ? 0 : std::min(pages, divide_up(window - 1 + tokens, kPageTokens) + 1);
-    return StepLimits{tokens,
-                      workload.all_logits ? tokens : workload.sequences,
-                      workload.sequences,
-                      std::min(context, pages * kPageTokens),
-                      {pages * workload.sequences, window_pages * workload.sequences}};
-  };
-  // What goes over the budget first, if anything does.
-  const auto shortfall = [&](const StepLimits& limits) -> std::string {
-    uint64_t need = 0;
-    for (size_t i = 0; i < ranks.size(); ++i) {
-      need = (budget.is_shared ? need : 0) + bytes_needed(ranks[i], limits);
-      if (need > budget.bytes && !budget.is_shared) return fmt::format("node {} needs {}", i, format_byte_size(need));
-    }
-    return need > budget.bytes ? fmt::format("this machine's nodes need {}", format_byte_size(need)) : "";
-  };
-
-  if (const std::string problem = shortfall(limits_for(1)); !problem.empty()) {
-    fail(
-        "the model does not fit: {} for weights and a first page of cache, and the memory is {}; use fewer bits with "
-        "--quantize{}",
-        problem, format_byte_size(budget.bytes),
-        budget.is_shared ? ", or choose a smaller one" : ", or give it more nodes or --memory");
+  if (const auto shortfall = find_shortfall(ranks, budgets, limits(1), workload.snapshots, false)) {
+    refuse(*shortfall, budgets[shortfall->rank]);
   }
-  size_t fits = 1;
-  for (size_t too_many = divide_up(context, kPageTokens) + 1; too_many - fits > 1;) {
+  size_t fits = 1, too_many = divide_up(context, kPageTokens) * (workload.shares_pages ? workload.sequences : 1) + 1;
+  while (too_many - fits > 1) {
     const size_t middle = (fits + too_many) / 2;
-    (shortfall(limits_for(middle)).empty() ? fits : too_many) = middle;
+    (find_shortfall(ranks, budgets, limits(middle), workload.snapshots, workload.shares_pages) ? too_many : fits) =
+        middle;
   }
-  return limits_for(fits);
+  return limits(fits);
+}
+
+StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t stages, const Workload& workload,
+                      const MemoryBudget& budget) {
+  return fit_limits(ranks, context, stages, workload, std::vector(ranks.size(), budget));
 }
 
 }  // namespace yoke

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "program/cost.h"
 
@@ -12,16 +13,29 @@ struct Workload {
   size_t sequences = 1;
   size_t step_tokens = 0;   // The prefill chunk; 0 to have one chosen.
   bool all_logits = false;  // Whether every token may need an output, as in scoring.
+  size_t snapshots = 0;     // Saved copies of a sequence's recurrent state and window.
+  size_t max_context = 0;   // Tokens in one sequence; 0 for as many as the model has.
+  // Whether sequences draw on common pools of pages, so that one may use the whole context even when all of them
+  // could not. Otherwise each has room for the whole context.
+  bool shares_pages = false;
+  size_t preferred_step_tokens = 512;  // The chunk at which the devices are near their full speed.
 };
 
+// The memory that a rank draws on.
 struct MemoryBudget {
-  uint64_t bytes;
-  bool is_shared;  // By all ranks, rather than each one's own.
+  uint64_t bytes = 0;
+  // Whether it is a machine's, which the ranks with the same `pool` share, rather than set aside for this rank.
+  bool is_shared = false;
+  std::string pool;
+  std::string host;  // For errors. Empty for this machine.
 };
 
 // The longest context, up to `context`, whose cache fits beside each rank's weights. Throws, naming the node, if not
-// even a page does.
+// even a page does. Common pools of pages leave a tenth of a shared budget to the rest of the machine.
 StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t stages, const Workload& workload,
-                      MemoryBudget budget);
+                      std::span<const MemoryBudget> budgets);
+// With the same budget for every rank.
+StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t stages, const Workload& workload,
+                      const MemoryBudget& budget);
 
 }  // namespace yoke
