@@ -36,7 +36,45 @@ void SampleFeedback::receive_oldest() {
   expected_.pop_front();
 }
 
-void SampleFeedback::record(const Step& step, const StepResult& result) {
+void SampleFeedback::record(const Step& step, StepResult& result) {
+  pass_samples(step, result);
+  if (!result.blocks.empty()) gather_blocks(result.blocks);
+}
+
+// Every rank has equally many. Each goes as its size and then its bytes, behind the activations of its Step.
+void SampleFeedback::gather_blocks(std::vector<std::string>& blocks) {
+  const size_t gatherer = last_team_.begin;
+  if (group_.rank() != gatherer) {
+    const auto send = [&](auto values) {
+      group_.wait(group_.start_send(gatherer, Lane::activations, std::as_bytes(values)));
+    };
+    for (const std::string& block : blocks) {
+      const uint64_t size = block.size();
+      send(std::span(&size, 1));
+      if (size != 0) send(std::span(block));
+    }
+    return;
+  }
+  std::vector<std::string> all;
+  for (size_t rank = 0; rank < group_.size(); ++rank) {
+    const auto receive = [&](auto values) {
+      group_.wait(group_.start_receive(rank, Lane::activations, std::as_writable_bytes(values)));
+    };
+    for (std::string& own : blocks) {
+      if (rank == gatherer) {
+        all.push_back(std::move(own));
+        continue;
+      }
+      uint64_t size = 0;
+      receive(std::span(&size, 1));
+      std::string& block = all.emplace_back(size, '\0');
+      if (size != 0) receive(std::span(block));
+    }
+  }
+  blocks = std::move(all);
+}
+
+void SampleFeedback::pass_samples(const Step& step, const StepResult& result) {
   std::vector<SequenceId> sampled;
   for (const SequenceStep& sequence : step.sequences) {
     if (sequence.output == Output::sample) sampled.push_back(sequence.sequence);

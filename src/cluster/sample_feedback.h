@@ -16,10 +16,12 @@ class SampleFeedback {
 
   // Puts real ids in the tokens on the first stage, and in the histories on the last.
   void resolve(Step& step);
-  // After the Step has run.
-  void record(const Step& step, const StepResult& result);
+  // After the Step has run. It also brings every rank's exported blocks to the one that answers the head.
+  void record(const Step& step, StepResult& result);
 
  private:
+  void pass_samples(const Step& step, const StepResult& result);
+  void gather_blocks(std::vector<std::string>& blocks);
   TokenId previous_sample(SequenceId sequence);
   void receive_oldest();
 

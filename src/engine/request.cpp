@@ -25,6 +25,9 @@ void Request::check(size_t vocabulary) const {
   if (prompt.empty()) fail<UsageError>("the prompt is empty; the model needs at least one token to continue");
   if (max_tokens == 0) fail<UsageError>("max-tokens is 0; expected at least 1");
   check_tokens(prompt, vocabulary);
+  if (top_logprobs > kMostTopLogprobs) {
+    fail<UsageError>("top-logprobs is {}; expected 0 to {}", *top_logprobs, kMostTopLogprobs);
+  }
   check_range("the temperature", sampling.temperature, 0, 1000);
   check_range("top-p", sampling.top_p, 0, 1);
   check_range("min-p", sampling.min_p, 0, 1);

@@ -1,18 +1,41 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "program/step.h"
 
 namespace yoke {
 
+// Narrows what may be generated, as a grammar does. It is called on the engine's thread, and whatever it throws fails
+// its own request alone.
+class Constraint {
+ public:
+  virtual ~Constraint() = default;
+
+  // `mask` covers the model's vocabulary and is zero. Sets bit t % 32 of word t / 32 for each token t that may come
+  // next, or returns false if any may.
+  virtual bool fill_mask(std::span<uint32_t> mask) = 0;
+  // Gets each generated token once, except a stop token.
+  virtual void accept(TokenId token) = 0;
+};
+
+inline constexpr size_t kMostTopLogprobs = 20;
+
 struct Request {
   std::vector<TokenId> prompt;
-  size_t max_tokens = 512;
+  size_t max_tokens = 512;  // The end of the context also ends a reply.
   Sampling sampling;
-  size_t penalty_context = 0;  // How many of the latest tokens the penalties see; 0 for all.
-  std::vector<TokenId> stop_tokens;
-  bool reuse_cache = true;  // Whether it may skip a prefix that the previous request in its place computed.
+  size_t penalty_context = 0;          // How many of the latest tokens the penalties see; 0 for all.
+  std::vector<TokenId> stop_tokens;    // None runs on to max_tokens.
+  bool reuse_cache = true;             // Whether it may use the prefix cache, and add to it.
+  std::optional<size_t> top_logprobs;  // If set, each token comes with its log-probability and so many of the best.
+  std::shared_ptr<Constraint> constraint;
+  // Lengths of the prompt at which a later prompt may well branch off: the end of the system text and the tools, and
+  // the start of the reply's header. Only hints; each costs a recurrent or windowed model a snapshot, so give few.
+  std::vector<size_t> branch_points;
 
   // Throws a UsageError that names the first setting that is out of range.
   void check(size_t vocabulary) const;

@@ -31,7 +31,8 @@ class Backend {
   virtual uint64_t expert_bytes_sent() const { return 0; }
 
   // `step` is within the limits. Its tokens are real ids on the first stage, and its histories on the last.
-  // Every rank of the last stage gets the same result; the others get an empty one.
+  // `result` is cleared first. Every rank of the last stage gets the same outputs, and the others none; each rank gets
+  // its own exported blocks. An ImportBlock has a part for every rank, whose size is the back end's to check.
   virtual void run(const Step& step, StepResult& result) = 0;
 };
 

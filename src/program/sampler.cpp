@@ -48,6 +48,7 @@ class Draw {
         temperature_(sequence.sampling.temperature) {}
 
   void offer(float logit, TokenId token) {
+    if (logit == -kInfinity) return;
     const uint64_t bits = random_bits(key_, token) | 1 << 11;
     // The noise is at most -log(uniform), which the leading zeros bound. That spares nearly all the logarithms.
     const float most_noise = static_cast<float>(std::countl_zero(bits) + 2) * std::numbers::ln2_v<float>;
@@ -120,6 +121,20 @@ TokenId filter_and_draw(const SequenceStep& sequence, std::span<Candidate> candi
   return draw.best().token;
 }
 
+Logprobs logprobs_of(std::span<const float> row, TokenId sampled, size_t top_count) {
+  if (sampled == kNoToken) return {};
+  std::vector<Candidate> best(std::clamp<size_t>(top_count, 1, row.size()));
+  select_best(row, 0, best);
+  double total = 0;
+  for (const float logit : row) total += std::exp(logit - best[0].score);
+  const auto logprob = [&](float logit) { return static_cast<float>(double{logit} - best[0].score - std::log(total)); };
+  Logprobs logprobs{logprob(row[sampled])};
+  for (const Candidate each : best) {
+    if (top_count != 0 && each.token != kNoToken) logprobs.top.emplace_back(each.token, logprob(each.score));
+  }
+  return logprobs;
+}
+
 }  // namespace
 
 Sampler::Sampler(Group& group, const Share& share, std::vector<size_t> offsets, const StepLimits& limits)
@@ -138,19 +153,44 @@ Sampler::Sampler(Group& group, const Share& share, std::vector<size_t> offsets, 
 }
 
 void Sampler::run(const Step& step, std::span<float> logits, StepResult& result) {
+  keep_whole_rows(step, logits);
   exchange_proposals(step, logits);
-  size_t row = 0, first_proposal = 0;
+  size_t row = 0, first_proposal = 0, kept = 0;
   for (const SequenceStep& sequence : step.sequences) {
     for (size_t i = 0; i < sequence.output_rows(); ++i, ++row) {
       const auto own = logits.subspan(row * own_tokens_.size(), own_tokens_.size());
       if (sequence.output == Output::sample) {
         result.samples.push_back(choose(sequence, own, first_proposal));
+        if (!sequence.wants_logprobs) continue;
+        const auto whole = std::span(kept_rows_).subspan(kept++ * vocabulary_, vocabulary_);
+        result.logprobs.push_back(logprobs_of(whole, result.samples.back(), sequence.top_logprobs));
       } else {
         result.logits.resize(result.logits.size() + vocabulary_);
         gather_row(own, std::span(result.logits).last(vocabulary_));
       }
     }
     first_proposal += proposal_count(sequence);
+  }
+}
+
+void Sampler::keep_whole_rows(const Step& step, std::span<const float> logits) {
+  kept_rows_.clear();
+  size_t row = 0;
+  for (const SequenceStep& sequence : step.sequences) {
+    if (sequence.output == Output::sample && sequence.wants_logprobs) {
+      kept_rows_.resize(kept_rows_.size() + vocabulary_);
+      gather_row(logits.subspan(row * own_tokens_.size(), own_tokens_.size()), std::span(kept_rows_).last(vocabulary_));
+    }
+    row += sequence.output_rows();
+  }
+}
+
+void Sampler::apply_mask(const SequenceStep& sequence, std::span<float> own) const {
+  const std::vector<uint32_t>& allowed = sequence.allowed;
+  if (allowed.empty()) return;
+  for (size_t token = own_tokens_.begin; token < own_tokens_.end; ++token) {
+    const bool is_allowed = token / 32 < allowed.size() && (allowed[token / 32] >> token % 32 & 1) != 0;
+    if (!is_allowed) own[token - own_tokens_.begin] = -kInfinity;
   }
 }
 
@@ -163,6 +203,7 @@ void Sampler::exchange_proposals(const Step& step, std::span<float> logits) {
   for (const SequenceStep& sequence : step.sequences) {
     if (sequence.output == Output::sample) {
       const auto own = logits.subspan(row * own_tokens_.size(), own_tokens_.size());
+      apply_mask(sequence, own);
       apply_bias_and_penalties(sequence, own);
       if (const size_t count = proposal_count(sequence); count != 0) {
         propose(sequence, own, std::span(proposals_).subspan(next, count));

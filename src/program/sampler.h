@@ -28,6 +28,8 @@ class Sampler {
   };
 
  private:
+  void keep_whole_rows(const Step& step, std::span<const float> logits);
+  void apply_mask(const SequenceStep& sequence, std::span<float> own) const;
   void apply_bias_and_penalties(const SequenceStep& sequence, std::span<float> own);
   void propose(const SequenceStep& sequence, std::span<const float> own, std::span<Candidate> proposals);
   void gather_row(std::span<const float> own, std::span<float> row);
@@ -41,6 +43,7 @@ class Sampler {
   std::vector<Candidate> proposals_;                    // [member][the proposals of each sequence]
   std::vector<Candidate> candidates_;
   std::vector<float> row_;
+  std::vector<float> kept_rows_;       // [sequences that want log-probabilities][vocabulary], as the model gave them.
   std::vector<uint32_t> occurrences_;  // For each of this rank's tokens; zero between uses.
 };
 

@@ -11,13 +11,25 @@ void StepLimits::check(const Step& step) const {
   const auto require = [](std::string_view what, size_t found, size_t most) {
     if (found > most) fail("a step has {} {}, past the limit of {}", what, found, most);
   };
+  const auto require_block = [&](Store store, size_t index) {
+    require("store", static_cast<size_t>(store), kStores - 1);
+    require(store == Store::states ? "a slot count of" : "a page count of", index + 1, blocks(store));
+  };
   for (const CacheCommand& command : step.cache_commands) {
-    std::visit([&](const auto& each) { require("sequence", each.sequence, sequences - 1); }, command);
     if (const auto* assign = std::get_if<AssignPages>(&command)) {
-      const auto pool = static_cast<size_t>(assign->pool);
-      require("page pool", pool, kPagePools - 1);
+      require("sequence", assign->sequence, sequences - 1);
+      require("page pool", static_cast<size_t>(assign->pool), kPagePools - 1);
       require("a page table of", assign->first + assign->pages.size(), divide_up(context, kPageTokens));
-      for (const size_t page : assign->pages) require("a page count of", page + 1, pages[pool]);
+      for (const size_t page : assign->pages) require_block(store_of(assign->pool), page);
+    } else if (const auto* freed = std::get_if<FreeSequence>(&command)) {
+      require("sequence", freed->sequence, slots() - 1);
+    } else if (const auto* copy = std::get_if<CopyBlock>(&command)) {
+      require_block(copy->store, std::max(copy->from, copy->to));
+      if (copy->from == copy->to) fail("a step copies block {} to itself", copy->to);
+    } else if (const auto* exported = std::get_if<ExportBlock>(&command)) {
+      require_block(exported->store, exported->index);
+    } else {
+      require_block(std::get<ImportBlock>(command).store, std::get<ImportBlock>(command).index);
     }
   }
   size_t token_count = 0, output_count = 0;

@@ -1,6 +1,6 @@
 #include "oracle/oracle_backend.h"
 
-#include "oracle/operations.h"
+#include "oracle/page_mirror.h"
 
 namespace yoke {
 namespace oracle {
@@ -27,13 +27,12 @@ class OracleBackend final : public Backend {
   std::string description() const override { return "oracle"; }
 
   void run(const Step& step, StepResult& result) override {
-    for (const CacheCommand& command : step.cache_commands) {
-      if (const auto* freed = std::get_if<FreeSequence>(&command)) machine_.states.erase(freed->sequence);
-    }
     begin(step);
+    pages_.before_step();
     for (const Operation& operation : machine_.program.operations) {
       std::visit([this](const auto& each) { oracle::run(machine_, each); }, operation);
     }
+    pages_.after_step();
     result = std::move(machine_.result);
   }
 
@@ -58,6 +57,7 @@ class OracleBackend final : public Backend {
   }
 
   Machine machine_;
+  PageMirror pages_{machine_};
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ Compilation::Compilation(const Program& compiled, const WeightSource& source, co
       pool(options.threads, options.cores),
       matrices(program.matrices, source, kernels, pool),
       multiplier(kernels, options.precise),
-      pages(options.limits),
+      pages(options.limits, group.rank()),
       batch(options.limits) {
   for (const VectorSlice& vector : program.vectors) vectors_.push_back(vector.read(source));
   for (const ValueType& value : program.values) {
@@ -73,16 +73,15 @@ class CpuBackend final : public Backend {
   uint64_t expert_bytes_sent() const override { return compiled_.expert_bytes_sent; }
 
   void run(const Step& step, StepResult& result) override {
-    result.samples.clear();
-    result.logits.clear();
-    compiled_.pages.update_tables(step);
+    result.clear();
+    compiled_.pages.prepare(step, result);
     compiled_.batch.begin(step, result);
     compiled_.pool.run(work_);
   }
 
  private:
   void work(size_t thread) {
-    compiled_.pages.clear_new_pages(*compiled_.batch.step, thread, compiled_.pool.size());
+    compiled_.pages.move_bytes(*compiled_.batch.step, *compiled_.batch.result, thread, compiled_.pool.size());
     compiled_.pool.barrier(thread);
     compiled_.schedule.run(compiled_.batch, compiled_.pool, thread);
   }

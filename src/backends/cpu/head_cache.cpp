@@ -29,7 +29,7 @@ HeadCache::HeadCache(PageStore& pages, PagePool pool, size_t kv_heads, size_t he
       head_dim_(head_dim),
       key_columns_(round_up(head_dim, kMaxLanes)),
       value_rows_(round_up(key_columns_, kTilePanels * kernels.lanes)),
-      region_(pages.reserve(pool, kv_heads * head_bytes())) {}
+      region_(pages.reserve(store_of(pool), kv_heads * head_bytes())) {}
 
 void HeadCache::store(SequenceId sequence, size_t position, size_t head, const float* key, const float* value,
                       std::byte* scratch) const {

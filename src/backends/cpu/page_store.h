@@ -9,42 +9,49 @@
 
 namespace yoke::cpu {
 
-// The memory of the attention caches, and each sequence's page tables. A page holds its tokens for every layer.
+// The memory of the attention caches and of recurrent state, and each sequence's page tables. A block, which is a page
+// or a slot of state, holds every layer's part.
 class PageStore {
  public:
-  // One layer's place in every page of a pool.
+  // One layer's place in every block of a store.
   struct Region {
-    size_t pool, offset;
+    Store store;
+    size_t offset;
   };
 
-  explicit PageStore(const StepLimits& limits);
+  PageStore(const StepLimits& limits, size_t rank);
 
-  Region reserve(PagePool pool, size_t bytes);
+  Region reserve(Store store, size_t bytes);
   void allocate();  // Once every layer has its region.
 
-  void update_tables(const Step& step);
-  // Zeroes this thread's part of the pages that the Step assigns. Products run past the last token with weights of
-  // zero, so what lies there must not be another sequence's infinity.
-  void clear_new_pages(const Step& step, size_t thread, size_t threads) const;
+  // The Step's cache commands take two moves. One thread updates the tables and makes room for the exports. Then each
+  // takes its own part of every block through all of the commands, so that none waits for another.
+  void prepare(const Step& step, StepResult& result);
+  void move_bytes(const Step& step, StepResult& result, size_t thread, size_t threads) const;
 
   // The furthest that the sequence has reached since it was freed. Its pages hold zeros from there on.
   size_t written_end(SequenceId sequence) const { return written_ends_[sequence]; }
 
   std::byte* find(Region region, SequenceId sequence, size_t entry) const {
-    const Pool& pool = pools_[region.pool];
-    return pool.memory.data() + pool.tables[sequence * entries_ + entry] * pool.page_bytes + region.offset;
+    return block(region.store, tables_[static_cast<size_t>(region.store)][sequence * entries_ + entry]) + region.offset;
   }
+  std::byte* state(Region region, SequenceId sequence) const { return block(Store::states, sequence) + region.offset; }
 
  private:
-  struct Pool {
-    size_t pages = 0, page_bytes = 0;
-    std::vector<uint32_t> tables;  // [sequences][entries]
+  struct Blocks {
+    size_t count = 0, bytes = 0;
     Mapping memory;
   };
 
-  size_t entries_;
+  size_t block_bytes(Store store) const { return stores_[static_cast<size_t>(store)].bytes; }
+  std::byte* block(Store store, size_t index) const {
+    return stores_[static_cast<size_t>(store)].memory.data() + index * block_bytes(store);
+  }
+
+  size_t rank_, entries_;
   std::vector<size_t> written_ends_;
-  std::array<Pool, kPagePools> pools_;
+  std::array<std::vector<uint32_t>, kPagePools> tables_;  // [sequences][entries]
+  std::array<Blocks, kStores> stores_;
 };
 
 }  // namespace yoke::cpu

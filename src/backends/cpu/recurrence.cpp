@@ -15,7 +15,7 @@ class ConvolutionLayer {
         op_(op),
         width_(c.program[op.in].width),
         taps_(op.length * width_),
-        history_(c.options.limits.sequences * (op.length - 1) * width_) {
+        history_(c.pages.reserve(Store::states, (op.length - 1) * width_ * sizeof(float))) {
     for (size_t i = 0; i < taps_.size(); ++i) taps_[i % op.length * width_ + i / op.length] = c[op.taps][i];
     c.schedule.require_scratch(op.length * sizeof(const float*));
   }
@@ -30,10 +30,10 @@ class ConvolutionLayer {
     const size_t kept = op_.length - 1;
     size_t first_row = 0;
     for (const SequenceStep& sequence : c_.batch.step->sequences) {
+      auto* history = reinterpret_cast<float*>(c_.pages.state(history_, sequence.sequence));
       // The kept inputs, and then the new ones.
       const auto input = [&](size_t index) {
-        float* row = index < kept ? &history_[(sequence.sequence * kept + index) * width_]
-                                  : c_[op_.in]->row(first_row + index - kept);
+        float* row = index < kept ? history + index * width_ : c_[op_.in]->row(first_row + index - kept);
         return row + own.begin;
       };
       const size_t tokens = sequence.tokens.size();
@@ -52,8 +52,8 @@ class ConvolutionLayer {
   const Compilation& c_;
   op::Convolution op_;
   size_t width_;
-  std::vector<float> taps_;     // [length][width]
-  std::vector<float> history_;  // [sequences][length - 1][width]
+  std::vector<float> taps_;    // [length][width]
+  PageStore::Region history_;  // [length - 1][width]
 };
 
 class DeltaLayer {
@@ -66,7 +66,7 @@ class DeltaLayer {
         strip_columns_(kTilePanels * c.kernels.lanes),
         strips_(divide_up(op.value_dim, strip_columns_)),
         prepared_(c.schedule.new_buffer(c.most_rows(Rows::tokens), (2 * key_width_ + 2 * heads_) * sizeof(float))),
-        states_(c.options.limits.sequences * heads_ * strips_ * strip_bytes()) {}
+        state_(c.pages.reserve(Store::states, heads_ * strips_ * strip_bytes())) {}
 
   Buffer* prepared() const { return &prepared_; }
 
@@ -99,7 +99,7 @@ class DeltaLayer {
   size_t strip_bytes() const { return op_.key_dim * strip_columns_ * sizeof(float); }
 
   void run_strip(const SequenceStep& sequence, size_t row, size_t index) const {
-    std::byte* state = states_.data() + (sequence.sequence * heads_ * strips_ + index) * strip_bytes();
+    std::byte* state = c_.pages.state(state_, sequence.sequence) + index * strip_bytes();
     if (sequence.position == 0) std::fill_n(state, strip_bytes(), std::byte{0});
     const size_t head = index / strips_, first = index % strips_ * strip_columns_,
                  column = head * op_.value_dim + first;
@@ -124,7 +124,7 @@ class DeltaLayer {
   op::DeltaRule op_;
   size_t heads_, key_width_, strip_columns_, strips_;
   Buffer& prepared_;  // For each token: the normalised queries and keys, then each head's decay and write strength.
-  Mapping states_;    // [sequences][heads][strips][key_dim][strip_columns]
+  PageStore::Region state_;  // [heads][strips][key_dim][strip_columns]
 };
 
 }  // namespace

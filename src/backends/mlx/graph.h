@@ -31,7 +31,7 @@ struct Resident {
   std::vector<Matrix> matrices;
   std::vector<mx::array> vectors;
   std::vector<Periods> periods;
-  // By sequence, and by the output of the operation.
+  // By slot, and by the output of the operation.
   std::map<SequenceId, std::map<Value, KvCache>> caches;
 };
 

@@ -55,8 +55,7 @@ class MlxBackend final : public Backend {
   std::string description() const override { return describe(on_ring_ ? ", ring" : ""); }
 
   void run(const Step& step, StepResult& result) override {
-    result.samples.clear();
-    result.logits.clear();
+    result.clear();
     for (const CacheCommand& command : step.cache_commands) {
       std::visit([this](const auto& each) { this->carry_out(each); }, command);
     }
@@ -69,6 +68,10 @@ class MlxBackend final : public Backend {
  private:
   void carry_out(const AssignPages& /*assign*/) {}  // Each sequence has arrays of its own.
   void carry_out(const FreeSequence& free) { resident_.caches.erase(free.sequence); }
+  // The copy shares the arrays until either slot changes them.
+  void carry_out(const CopyBlock& copy) {
+    if (copy.store == Store::states) resident_.caches[copy.to] = resident_.caches[copy.from];
+  }
   void carry_out(const auto& command) { refuse("cache command", typeid(command)); }
 
   // Gives all that must be evaluated, and the logits among it.

@@ -16,35 +16,44 @@ const Load kLoad{{"a folder", "config.json", "{\0}"s, true, "nvfp4", {{"a", {1.5
                  {0, 1},
                  {4, 5},
                  "cpu",
-                 {{512, 7, 8, 1ULL << 40, {11, 12}}, true, 2, {5, 6}},
+                 {{512, 7, 8, 1ULL << 40, {11, 12}, 13}, true, 2, {5, 6}},
                  Transport::tcp};
-const Step kStep{
-    {FreeSequence{2}, AssignPages{1, PagePool::window, 3, {9, 4}}},
-    {{5, 70, {kPreviousSample, 8}, Output::logits, {{{4, -1.5F}}, 2, 3, 4, 5, 6, 0.5F, 0.25F, UINT64_MAX}, {1, 2}, 1}}};
+const Step kStep{{FreeSequence{2}, AssignPages{1, PagePool::window, 3, {9, 4}, true}},
+                 {{5,
+                   70,
+                   {kPreviousSample, 8},
+                   Output::logits,
+                   {{{4, -1.5F}}, 2, 3, 4, 5, 6, 0.5F, 0.25F, UINT64_MAX},
+                   {1, 2},
+                   1,
+                   {6},
+                   true,
+                   3}}};
 
 const std::vector<HeadMessage> kHeadMessages = {kLoad, Connect{{"", "\0\xFF"s}}, kStep, Step(), AskReport()};
 const std::vector<RankMessage> kRankMessages = {Joining{"\0\xFF"s}, Report{"cpu", "shm", 1ULL << 40, 2, 3},
-                                                StepResult{{kNoToken, 7}, {-1.5F}}, Heartbeat(), Failure{"why", true}};
+                                                StepResult{{kNoToken, 7}, {-1.5F}, {{-2, {{7, -2}}}}, {"\0"s}},
+                                                Heartbeat(), Failure{"why", true}};
 
 TEST(Wire, ALoadSurvives) {
   const auto load = std::get<Load>(decode_head_message(encode(HeadMessage(kLoad))));
-  EXPECT_THAT(load,
-              FieldsAre(FieldsAre("a folder", "config.json", "{\0}"s, true, "nvfp4", kLoad.model.magnitudes),
-                        FieldsAre(3, Range{4, 9}, Range{2, 4}, ElementsAre(0.25, 3), Range{1, 2}, Range{4, 5},
-                                  ExpertPlacement::split, false),
-                        Range{0, 1}, Range{4, 5}, "cpu",
-                        FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12)), true, 2, ElementsAre(5, 6)),
-                        Transport::tcp));
+  EXPECT_THAT(
+      load, FieldsAre(FieldsAre("a folder", "config.json", "{\0}"s, true, "nvfp4", kLoad.model.magnitudes),
+                      FieldsAre(3, Range{4, 9}, Range{2, 4}, ElementsAre(0.25, 3), Range{1, 2}, Range{4, 5},
+                                ExpertPlacement::split, false),
+                      Range{0, 1}, Range{4, 5}, "cpu",
+                      FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12), 13), true, 2, ElementsAre(5, 6)),
+                      Transport::tcp));
 }
 
 TEST(Wire, AStepSurvives) {
   const auto step = std::get<Step>(decode_head_message(encode(HeadMessage(kStep))));
   const auto sampling = FieldsAre(ElementsAre(Pair(4, -1.5F)), 2, 3, 4, 5, 6, 0.5F, 0.25F, UINT64_MAX);
-  EXPECT_THAT(step,
-              FieldsAre(ElementsAre(VariantWith<FreeSequence>(FieldsAre(2)),
-                                    VariantWith<AssignPages>(FieldsAre(1, PagePool::window, 3, ElementsAre(9, 4)))),
-                        ElementsAre(FieldsAre(5, 70, ElementsAre(kPreviousSample, 8), Output::logits, sampling,
-                                              ElementsAre(1, 2), 1))));
+  EXPECT_THAT(
+      step, FieldsAre(ElementsAre(VariantWith<FreeSequence>(FieldsAre(2)),
+                                  VariantWith<AssignPages>(FieldsAre(1, PagePool::window, 3, ElementsAre(9, 4), true))),
+                      ElementsAre(FieldsAre(5, 70, ElementsAre(kPreviousSample, 8), Output::logits, sampling,
+                                            ElementsAre(1, 2), 1, ElementsAre(6), true, 3))));
 }
 
 TEST(Wire, TheOtherMessagesSurvive) {
@@ -53,7 +62,9 @@ TEST(Wire, TheOtherMessagesSurvive) {
   EXPECT_TRUE(std::holds_alternative<AskReport>(decode_head_message(encode(kHeadMessages[4]))));
   EXPECT_THAT(std::get<Joining>(again(0)), FieldsAre("\0\xFF"s));
   EXPECT_THAT(std::get<Report>(again(1)), FieldsAre("cpu", "shm", 1ULL << 40, 2, 3));
-  EXPECT_THAT(std::get<StepResult>(again(2)), FieldsAre(ElementsAre(kNoToken, 7), ElementsAre(-1.5F)));
+  EXPECT_THAT(std::get<StepResult>(again(2)),
+              FieldsAre(ElementsAre(kNoToken, 7), ElementsAre(-1.5F),
+                        ElementsAre(FieldsAre(-2, ElementsAre(Pair(7, -2)))), ElementsAre("\0"s)));
   EXPECT_TRUE(std::holds_alternative<Heartbeat>(again(3)));
   EXPECT_THAT(std::get<Failure>(again(4)), FieldsAre("why", true));
 }

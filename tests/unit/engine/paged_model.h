@@ -52,6 +52,7 @@ class PagedModel {
  private:
   using Table = std::map<std::pair<PagePool, size_t>, uint32_t>;
 
+  void obey(const auto& /*command*/) { fail("an unexpected cache command"); }
   void obey(const FreeSequence& command) { tables_.erase(command.sequence); }
   void obey(const AssignPages& command) {
     for (size_t i = 0; i < command.pages.size(); ++i) {
