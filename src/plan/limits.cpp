@@ -32,7 +32,8 @@ StepLimits limits_for(size_t pages, size_t context, size_t chunk, size_t window,
           .output_rows = workload.all_logits ? tokens : workload.sequences,
           .sequences = workload.sequences,
           .context = std::min(context, pages * kPageTokens),
-          .pages = {full, live + saved}};
+          .pages = {full, live + saved},
+          .snapshots = workload.snapshots};
 }
 
 uint64_t bytes_needed(const ProgramCost& rank, const StepLimits& limits, size_t snapshots) {
