@@ -95,4 +95,49 @@ void ByteProgress::show() {
   last_shown_ = Clock::now();
 }
 
+ProgressBoard::Row::Row(ProgressBoard& board, std::string label, uint64_t total)
+    : board_(board), label_(std::move(label)), total_(total) {
+  const std::scoped_lock lock(board_.mutex_);
+  if (board_.rows_.empty()) board_.last_shown_ = start_;
+  board_.rows_.insert(std::ranges::upper_bound(board_.rows_, label_, {}, &Row::label_), this);
+}
+
+void ProgressBoard::Row::advance(uint64_t bytes) {
+  const std::scoped_lock lock(board_.mutex_);
+  transferred_ += bytes;
+  board_.show_if_due();
+}
+
+void ProgressBoard::Row::set_found(uint64_t bytes) {
+  const std::scoped_lock lock(board_.mutex_);
+  found_ = std::max(found_, bytes);
+  board_.show_if_due();
+}
+
+void ProgressBoard::Row::finish(std::string_view line) {
+  const std::scoped_lock lock(board_.mutex_);
+  if (std::erase(board_.rows_, this) == 0) return;
+  board_.erase_bars();
+  if (!line.empty()) log_line(line);
+}
+
+ProgressBoard::ProgressBoard() : on_terminal_(is_terminal()) {}
+
+void ProgressBoard::show_if_due() {
+  if (is_quiet() || seconds_since(last_shown_) < (on_terminal_ ? kSecondsBetweenBars : kSecondsBetweenLines)) return;
+  erase_bars();
+  for (const Row* row : rows_) {
+    const uint64_t done = row->found_ + row->transferred_;
+    const double rate = static_cast<double>(row->transferred_) / seconds_since(row->start_);
+    log_line(on_terminal_ ? draw_progress(row->label_, done, row->total_, rate, usable_columns())
+                          : fmt::format("{}: {}", row->label_, describe_progress(done, row->total_, rate)));
+  }
+  bars_shown_ = on_terminal_ ? rows_.size() : 0;
+  last_shown_ = Clock::now();
+}
+
+void ProgressBoard::erase_bars() {
+  if (bars_shown_ != 0) std::fprintf(stderr, "\x1b[%zuA\x1b[J", std::exchange(bars_shown_, 0));
+}
+
 }  // namespace yoke

@@ -3,8 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/clock.h"
 
@@ -32,6 +34,45 @@ class ByteProgress {
   uint64_t total_, done_ = 0, transferred_ = 0;
   bool on_terminal_, shown_ = false;
   Clock::time_point start_ = Clock::now(), last_shown_ = start_;
+};
+
+// The same for several transfers at once, with a bar for each. Safe from any thread.
+class ProgressBoard {
+ public:
+  // Is on the board for as long as it lives.
+  class Row {
+   public:
+    Row(ProgressBoard& board, std::string label, uint64_t total);
+    Row(const Row&) = delete;
+    Row& operator=(const Row&) = delete;
+    ~Row() { finish(""); }
+
+    void advance(uint64_t bytes);
+    // How much has turned out to need no transfer. It does not count towards the rate.
+    void set_found(uint64_t bytes);
+    // Leaves the board, and logs `line` unless it is empty.
+    void finish(std::string_view line);
+
+   private:
+    friend ProgressBoard;
+
+    ProgressBoard& board_;
+    std::string label_;
+    uint64_t total_, found_ = 0, transferred_ = 0;
+    Clock::time_point start_ = Clock::now();
+  };
+
+  ProgressBoard();
+
+ private:
+  void show_if_due();
+  void erase_bars();
+
+  std::mutex mutex_;
+  std::vector<const Row*> rows_;
+  bool on_terminal_;
+  size_t bars_shown_ = 0;
+  Clock::time_point last_shown_;
 };
 
 // Such as "25% of 269 MB, 12.5 MB/s, 16 s left".

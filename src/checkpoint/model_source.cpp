@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "checkpoint/builtin_shapes.h"
+#include "checkpoint/dialects/quantization_config.h"
 #include "checkpoint/quantize.h"
 #include "checkpoint/random_weights.h"
 #include "checkpoint/stored_weights.h"
@@ -18,6 +20,20 @@ std::unique_ptr<WeightSource> ModelSource::open_original_weights() const {
 std::shared_ptr<const WeightSource> ModelSource::with_quantization(std::shared_ptr<const WeightSource> original) const {
   if (quantization.empty()) return original;
   return quantize_on_load(std::move(original), parse_quantization(quantization), magnitudes);
+}
+
+ModelSource ModelSource::without_paths() const {
+  ModelSource portable = *this;
+  portable.folder.clear();
+  portable.config_name = "config.json";
+  const bool has_formats_beside_config = random_weights && QuantizationConfig(config(), folder).is_quantized() &&
+                                         !QuantizationConfig(config(), {}).is_quantized();
+  if (has_formats_beside_config) {
+    Json whole = parse_json(config_text, config_name);
+    whole["quantization_config"] = read_json_file(std::filesystem::path(folder) / "hf_quant_config.json");
+    portable.config_text = dump_json(whole);
+  }
+  return portable;
 }
 
 std::vector<TokenId> ModelSource::stop_tokens() const {

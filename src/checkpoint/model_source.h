@@ -28,6 +28,8 @@ struct ModelSource {
   std::unique_ptr<WeightSource> open_original_weights() const;
   // The weights to run: `original`, quantised if that was asked for.
   std::shared_ptr<const WeightSource> with_quantization(std::shared_ptr<const WeightSource> original) const;
+  // What another machine can be told. It names no file, and gives the same random weights.
+  ModelSource without_paths() const;
   // The end-of-sequence ids of generation_config.json and config.json.
   std::vector<TokenId> stop_tokens() const;
 };

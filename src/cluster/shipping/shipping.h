@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,8 +41,9 @@ std::filesystem::path default_cache_folder();
 struct Shipment {
   uint64_t sent = 0, cached = 0, local = 0;
   uint64_t replaced = 0;  // The part of `sent` that the node had, but damaged or out of date.
+  uint64_t unkept = 0;    // The part of `sent` for which its cache had no room.
 
-  void fields(auto& visit) { visit(sent, cached, local, replaced); }
+  void fields(auto& visit) { visit(sent, cached, local, replaced, unkept); }
 };
 
 // The head's end, for all of its remote ranks.
@@ -60,6 +62,10 @@ class WeightSender {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// measure_magnitudes() for a model that is to be quantised, remembered in the default cache folder for as long as the
+// checkpoint's files stay as they are. So a second start does not make the head read them through.
+Magnitudes recall_magnitudes(const ModelSource& model, std::span<const WeightSpec> weights);
 
 // The rank's end: the weights of its share, already quantised if the head's are. They arrive in the background, and a
 // read waits for its own part only. It throws if the link closes.

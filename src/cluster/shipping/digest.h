@@ -1,0 +1,25 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "cluster/wire.h"
+
+namespace yoke::shipping {
+
+using Digest = std::array<uint8_t, 32>;
+
+Digest sha256(std::string_view bytes);
+std::string to_hex(const Digest& digest);
+
+std::string to_wire(const auto&... values) {
+  std::string bytes;
+  wire::Writer{bytes}(values...);
+  return bytes;
+}
+
+Digest digest_of(const auto&... values) { return sha256(to_wire(values...)); }
+
+}  // namespace yoke::shipping
