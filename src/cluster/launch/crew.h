@@ -38,7 +38,7 @@ struct Roster {
   void fields(auto& visit) { visit(key, nodes, has_local_rank, local_hints); }
 };
 
-// Keep it for as long as the nodes are in use. They end when it is destroyed, or when this process ends in any way.
+// Keep it for as long as the nodes are in use. They end when it is destroyed, and when their head has gone.
 class Crew {
  public:
   virtual ~Crew() = default;

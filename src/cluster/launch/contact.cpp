@@ -1,0 +1,76 @@
+#include "cluster/launch/contact.h"
+
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <tuple>
+
+#include "base/error.h"
+#include "base/file.h"
+
+namespace yoke::launch {
+namespace {
+
+std::string model_named_in(std::span<const std::string> command) {
+  constexpr std::string_view kJoined = "--model=";
+  std::string model;
+  for (size_t i = 0; i < command.size(); ++i) {
+    if (command[i] == "--model" && i + 1 < command.size()) model = command[i + 1];
+    if (command[i].starts_with(kJoined)) model = command[i].substr(kJoined.size());
+  }
+  return model;
+}
+
+}  // namespace
+
+std::string make_key() {
+  std::array<uint8_t, 32> bytes{};
+  if (::getentropy(bytes.data(), bytes.size()) != 0) fail("cannot make a key: {}", system_error_text());
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
+}
+
+Job node_job(const Machine& head, const Machine& node, uint16_t port, std::span<const std::string> command) {
+  const std::string endpoint = fmt::format("{}:{}", node.identity == head.identity ? "127.0.0.1" : "0.0.0.0", port);
+  // Whoever starts a node owns it, and so may name a folder for it.
+  return {.arguments = {"node", "--key-stdin", "--once", "--listen", endpoint}, .model = model_named_in(command)};
+}
+
+std::vector<std::string> addresses_of(const Machine& node, const Machine& head, std::span<const std::string> listed) {
+  if (node.identity == head.identity) return {"127.0.0.1"};
+  const auto on_head = [&](auto condition) { return std::ranges::any_of(head.interfaces, condition); };
+  const auto demerits = [&](const NetworkInterface& own) {
+    const bool is_shared = on_head([&](const NetworkInterface& other) { return other.subnet_holds(own.address); });
+    const bool is_for_ssh = own.address == node.ssh_address;
+    const bool is_unlisted = std::ranges::count(listed, own.address) == 0;
+    return std::tuple(!is_shared, !is_shared && !is_for_ssh && is_unlisted, own.is_wireless, -own.bytes_per_s,
+                      is_for_ssh, is_unlisted);
+  };
+  std::vector<NetworkInterface> interfaces = node.interfaces;
+  std::ranges::stable_sort(interfaces, {}, demerits);
+
+  std::vector<std::string> addresses;
+  const auto add = [&](const std::string& address) {
+    // Both may have the same address, as on a container bridge. It would lead the head to itself.
+    const bool is_useless = address.find(':') != std::string::npos || address.starts_with("127.") ||
+                            on_head([&](const NetworkInterface& other) { return other.address == address; });
+    if (!is_useless && std::ranges::count(addresses, address) == 0) addresses.push_back(address);
+  };
+  for (const NetworkInterface& each : interfaces) add(each.address);
+  std::ranges::for_each(listed, add);
+  // The same machine under another account.
+  if (addresses.empty()) addresses.emplace_back("127.0.0.1");
+  return addresses;
+}
+
+std::vector<std::string> own_arguments() {
+  std::ifstream line("/proc/self/cmdline");
+  std::vector<std::string> words;
+  for (std::string word; std::getline(line, word, '\0');) words.push_back(word);
+  if (!words.empty()) words.erase(words.begin());
+  return words;
+}
+
+}  // namespace yoke::launch
