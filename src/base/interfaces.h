@@ -25,6 +25,14 @@ struct NetworkInterface {
 // Those that are up and have a carrier, the loopback included, in the system's order.
 std::vector<NetworkInterface> network_interfaces();
 
+bool has_default_route(const std::string& interface);
+
+struct RdmaPort {
+  std::string name;       // The device and the number of its port, as "mlx5_0:1".
+  std::string interface;  // The one that RoCE runs over. Empty for InfiniBand.
+};
+std::vector<RdmaPort> active_rdma_ports();
+
 // Equal for two processes only if they run on one machine and see the same interfaces and shared memory.
 std::string host_identity();
 

@@ -3,11 +3,13 @@
 #include <net/if.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <filesystem>
 #include <fstream>
 #include <memory>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -69,6 +71,34 @@ std::vector<NetworkInterface> network_interfaces() {
     if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
     if ((entry->ifa_flags & IFF_UP) != 0 && (entry->ifa_flags & IFF_RUNNING) != 0) found.push_back(describe(*entry));
   }
+  return found;
+}
+
+bool has_default_route(const std::string& interface) {
+  std::ifstream table("/proc/self/net/route");
+  for (std::string line; std::getline(table, line);) {
+    std::string device, destination;
+    std::istringstream(line) >> device >> destination;
+    if (device == interface && destination == "00000000") return true;
+  }
+  return false;
+}
+
+std::vector<RdmaPort> active_rdma_ports() {
+  std::vector<RdmaPort> found;
+  std::error_code absent;
+  for (const auto& device : std::filesystem::directory_iterator("/sys/class/infiniband", absent)) {
+    for (const auto& entry : std::filesystem::directory_iterator(device.path() / "ports", absent)) {
+      const std::filesystem::path& port = entry.path();
+      if (read_word<std::string>(port / "state") != "4:") continue;  // "4: ACTIVE"
+      const bool is_roce = read_word<std::string>(port / "link_layer") == "Ethernet";
+      const std::string interface = is_roce ? read_word<std::string>(port / "gid_attrs/ndevs/0") : "";
+      // A device can be listed although its interface belongs to another network namespace.
+      if (is_roce && if_nametoindex(interface.c_str()) == 0) continue;
+      found.push_back({fmt::format("{}:{}", device.path().filename().string(), port.filename().string()), interface});
+    }
+  }
+  std::ranges::sort(found, {}, &RdmaPort::name);
   return found;
 }
 

@@ -4,19 +4,43 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "cluster/wire.h"
+#include "comm/ports.h"
 
 namespace yoke {
 
 struct Address {
-  std::string transport;
-  size_t rank = 0, size = 0;
-  int process = 0;
-  std::string worker;  // UCX's opaque bytes.
+  Transport transport = Transport::automatic;
+  bool spans_machines = false;
+  uint64_t rank = 0, size = 0;
+  std::string host;  // Ranks with the same one can share memory.
+  int32_t process = 0;
+  std::vector<Port> ports;
+  std::string worker;  // UCX's opaque bytes for the local port. Ranks that span machines exchange theirs later.
+
+  void fields(auto& visit) { visit(transport, spans_machines, rank, size, host, process, ports, worker); }
 };
 
 std::string format_address(const Address& address);
 
 // Refuses other protocol versions and damaged text. `rank` is the publisher, for the error message.
 Address parse_address(std::string_view text, size_t rank);
+
+std::string to_bytes(const auto& value) {
+  std::string bytes;
+  wire::Writer{bytes}(value);
+  return bytes;
+}
+
+template <class Value>
+Value from_bytes(std::string_view bytes) {
+  Value value{};
+  wire::Reader reader(bytes);
+  reader(value);
+  reader.expect_end();
+  return value;
+}
 
 }  // namespace yoke

@@ -1,5 +1,8 @@
 #include "comm/cable.h"
 
+#include <linux/filter.h>
+#include <poll.h>
+#include <sys/socket.h>
 #include <ucp/api/ucp.h>
 
 #include <algorithm>
@@ -37,24 +40,29 @@ constexpr auto kSharedMemorySettings = std::to_array<Setting>({
     {"SHM_DEVICES", "memory"},
     {"SYSV_ERROR_HANDLING", "y"},  // Without it, endpoints that report failures cannot use shared memory.
     {"SYSV_HUGETLB_MODE", "n"},
-
 });
 
-constexpr auto kLoopbackSettings = std::to_array<Setting>({
+constexpr auto kTcpSettings = std::to_array<Setting>({
     {"TLS", "tcp"},
-    {"NET_DEVICES", "lo"},
     {"TCP_AF_PRIO", "inet"},
+    {"TCP_BRIDGE_ENABLE", "y"},
     {"TCP_PORT_RANGE", "0"},
     {"TCP_CONN_NB", "y"},
     {"TCP_NODELAY", "y"},
     {"TCP_RX_SEG_SIZE", "256K"},  // Also the longest fragment: the largest direct sum takes one system call.
-                                  // A copied send counts as done while its tail may still sit in UCX, where it stays
-                                  // until the next progress call.
+    // A copied send counts as done while its tail may still sit in UCX, where it stays until the next progress call.
     {"ZCOPY_THRESH", "0"},
-
 });
 
-ucp_context* open_context(Transport transport) {
+constexpr auto kRdmaSettings = std::to_array<Setting>({
+    {"TLS", "rc_verbs,ud_verbs"},  // Datagrams only set up the connections.
+    // Messages are copied through UCX's registered buffers. Registering the caller's would cost more than that without
+    // a cache, and a cache needs the hooks on mmap that ucx_library.cpp keeps out.
+    {"ZCOPY_THRESH", "inf"},
+});
+
+ucp_context* open_context(const Port& port, Cable::Waiting waiting) {
+  if (port.transport == Transport::rdma) load_verbs_module();
   ucp_config_t* raw_config = nullptr;
   check_ucx(ucp_config_read(nullptr, nullptr, &raw_config), "read its settings");
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(raw_config, ucp_config_release);
@@ -64,16 +72,18 @@ ucp_context* open_context(Transport transport) {
     }
   };
   apply(kCommonSettings);
-  if (transport == Transport::tcp) {
-    apply(kLoopbackSettings);
-  } else {
+  if (port.transport == Transport::shm) {
     apply(kSharedMemorySettings);
+  } else {
+    apply(port.transport == Transport::tcp ? std::span<const Setting>(kTcpSettings) : kRdmaSettings);
+    apply(std::array{Setting{"NET_DEVICES", port.device.c_str()}});
   }
 
-  const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+  ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+  if (waiting == Cable::Waiting::sleeps) params.features |= UCP_FEATURE_WAKEUP;
   ucp_context* context = nullptr;
   check_ucx(ucp_init(&params, config.get(), &context),
-            transport == Transport::tcp ? "open the loopback interface" : "open shared memory");
+            port.transport == Transport::shm ? "open shared memory" : "open " + port.device);
   return context;
 }
 
@@ -87,24 +97,33 @@ ucp_worker* open_worker(ucp_context* context) {
 
 }  // namespace
 
-Cable::Cable(Transport transport, size_t peers)
-    : transport_(transport),
-      endpoints_(peers),
-      context_(open_context(transport), ucp_cleanup),
-      worker_(open_worker(context_.get()), ucp_worker_destroy) {}
+Cable::Cable(Port port, Waiting waiting)
+    : port_(std::move(port)), context_(nullptr, ucp_cleanup), worker_(nullptr, ucp_worker_destroy) {
+  TcpOpening opening(port_);  // NOLINT(misc-const-correctness): UCX's calls write to it.
+  context_.reset(open_context(port_, waiting));
+  worker_.reset(open_worker(context_.get()));
+  listener_ = opening.listener;
+  if (waiting == Waiting::sleeps) check_ucx(ucp_worker_get_efd(worker_.get(), &events_), "wait for events");
+}
 
 Cable::~Cable() {
-  // An orderly close would wait for the peer, which may be frozen.
-  const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
-  Backoff backoff;
-  for (const Endpoint& endpoint : endpoints_) {
-    if (endpoint.handle == nullptr) continue;
-    void* request = ucp_ep_close_nbx(endpoint.handle, &params);
-    if (!UCS_PTR_IS_PTR(request)) continue;
+  const auto finish = [&](void* request, Backoff& backoff) {
+    if (!UCS_PTR_IS_PTR(request)) return;
     while (ucp_request_check_status(request) == UCS_INPROGRESS && backoff.waited() < kCloseTime) {
       backoff.pause(progress());
     }
     ucp_request_free(request);
+  };
+  if (port_.transport == Transport::rdma) {  // The system goes on sending for a closed socket, but not for a device.
+    const ucp_request_param_t params{};
+    Backoff backoff;
+    finish(ucp_worker_flush_nbx(worker_.get(), &params), backoff);
+  }
+  // An orderly close would wait for the peer, which may be frozen.
+  const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
+  Backoff backoff;
+  for (const Connection& connection : connections_) {
+    if (connection.handle != nullptr) finish(ucp_ep_close_nbx(connection.handle, &params), backoff);
   }
 }
 
@@ -116,41 +135,69 @@ std::string Cable::worker_address() const {
   return bytes;
 }
 
-void Cable::connect(size_t peer, std::string_view worker_address) {
-  const auto record_fault = [](void* endpoint, ucp_ep* /*handle*/, ucs_status_t status) {
-    static_cast<Endpoint*>(endpoint)->fault = ucs_status_string(status);
+Cable::Endpoint Cable::connect(std::string_view worker_address) {
+  const auto known = std::ranges::find(connections_, worker_address, &Connection::worker_address);
+  if (known != connections_.end()) return static_cast<Endpoint>(known - connections_.begin());
+
+  Connection& connection = connections_.emplace_back(Connection{std::string(worker_address)});
+  const auto record_fault = [](void* broken, ucp_ep* /*handle*/, ucs_status_t status) {
+    static_cast<Connection*>(broken)->fault = ucs_status_string(status);
   };
   const ucp_ep_params_t params{
       .field_mask =
           UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER,
       .address = reinterpret_cast<const ucp_address_t*>(worker_address.data()),
       .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-      .err_handler = {record_fault, &endpoints_[peer]},
+      .err_handler = {record_fault, &connection},
   };
-  const ucs_status_t status = ucp_ep_create(worker_.get(), &params, &endpoints_[peer].handle);
-  if (status != UCS_OK) endpoints_[peer] = {nullptr, ucs_status_string(status)};
+  const ucs_status_t status = ucp_ep_create(worker_.get(), &params, &connection.handle);
+  if (status != UCS_OK) {
+    connection.handle = nullptr;
+    connection.fault = ucs_status_string(status);
+  }
+  return connections_.size() - 1;
 }
 
-bool Cable::uses_chosen_device(size_t peer) const {
+bool Cable::uses_chosen_device(Endpoint endpoint) const {
   std::array<ucp_transport_entry_t, 8> entries{};
   ucp_ep_attr_t attributes{.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
                            .transports = {entries.data(), entries.size(), sizeof(entries[0])}};
-  check_ucx(ucp_ep_query(endpoints_[peer].handle, &attributes), "describe a connection");
-  const std::string_view name = transport_ == Transport::tcp ? "tcp" : "sysv";
-  const std::string_view device = transport_ == Transport::tcp ? "lo" : "memory";
+  check_ucx(ucp_ep_query(connections_[endpoint].handle, &attributes), "describe a connection");
+  constexpr std::array kEndings = {"", "sysv", "tcp", "_verbs"};  // By transport.
+  const std::string_view ending = kEndings.at(static_cast<size_t>(port_.transport));
   return std::ranges::all_of(std::span(entries).first(attributes.transports.num_entries), [&](const auto& entry) {
-    return entry.transport_name == name && entry.device_name == device;
+    return std::string_view(entry.transport_name).ends_with(ending) && entry.device_name == port_.device;
   });
 }
 
-Cable::Transfer Cable::send(size_t peer, uint64_t tag, std::span<const std::byte> bytes) {
+void Cable::stop_listening() const {
+  if (listener_ < 0) return;
+  // UCX still owns and polls the socket, so it stays open and drops every packet.
+  sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+  const sock_fprog filter{1, &drop};
+  setsockopt(listener_, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
+}
+
+Cable::Transfer Cable::send(Endpoint endpoint, uint64_t tag, std::span<const std::byte> bytes) {
   const ucp_request_param_t params{};
-  return {ucp_tag_send_nbx(endpoints_[peer].handle, bytes.data(), bytes.size(), tag, &params), false};
+  return {ucp_tag_send_nbx(connections_[endpoint].handle, bytes.data(), bytes.size(), tag, &params), false};
 }
 
 Cable::Transfer Cable::receive(uint64_t tag, uint64_t tag_mask, std::span<std::byte> bytes) {
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
   return {ucp_tag_recv_nbx(worker_.get(), bytes.data(), bytes.size(), tag, tag_mask, &params), true};
+}
+
+std::optional<Cable::Arrival> Cable::take_arrival() {
+  ucp_tag_recv_info_t found{};
+  ucp_recv_desc* message = ucp_tag_probe_nb(worker_.get(), 0, 0, 1, &found);
+  if (message == nullptr) return std::nullopt;
+  return Arrival{message, found.sender_tag, found.length};
+}
+
+Cable::Transfer Cable::receive(const Arrival& arrival, std::span<std::byte> bytes) {
+  const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
+  return {ucp_tag_msg_recv_nbx(worker_.get(), bytes.data(), bytes.size(), arrival.message, &params), true};
 }
 
 std::optional<Cable::Outcome> Cable::poll(Transfer transfer) {
@@ -173,5 +220,15 @@ void Cable::abandon(Transfer transfer) {
 }
 
 bool Cable::progress() { return ucp_worker_progress(worker_.get()) != 0; }
+
+void Cable::sleep(std::span<Cable* const> cables, Seconds longest) {
+  thread_local std::vector<pollfd> events;
+  events.clear();
+  for (const Cable* cable : cables) {
+    if (ucp_worker_arm(cable->worker_.get()) != UCS_OK) return;
+    events.push_back({cable->events_, POLLIN});
+  }
+  ::poll(events.data(), events.size(), static_cast<int>(longest.count() * 1000));
+}
 
 }  // namespace yoke

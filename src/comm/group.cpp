@@ -15,8 +15,6 @@ struct Group::State {
 
   Links links;
   Collectives collectives{links};
-  std::vector<PeerLink> report;
-  std::vector<std::string> notices;
 };
 
 Group::Group(const GroupOptions& options) : state_(std::make_unique<State>(options)) {}
@@ -27,9 +25,9 @@ void Group::connect(const std::vector<std::string>& addresses) { state_->links.c
 
 size_t Group::rank() const { return state_->links.rank(); }
 size_t Group::size() const { return state_->links.size(); }
-std::string Group::transport_name() const { return std::string(state_->links.transport_name()); }
-const std::vector<PeerLink>& Group::links() const { return state_->report; }
-const std::vector<std::string>& Group::notices() const { return state_->notices; }
+std::string Group::transport_name() const { return state_->links.transport_name(); }
+const std::vector<PeerLink>& Group::links() const { return state_->links.report(); }
+const std::vector<std::string>& Group::notices() const { return state_->links.notices(); }
 uint64_t Group::bytes_sent() const { return state_->links.bytes_sent(); }
 
 Group::Request Group::start_send(size_t peer, Lane lane, std::span<const std::byte> bytes) {

@@ -4,33 +4,24 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "comm/cable.h"
 #include "comm/group.h"
 #include "comm/process_watch.h"
+#include "comm/tags.h"
 
 namespace yoke {
 
-// Messages between two ranks are matched in order within a channel. The first channels are the lanes.
-enum class Channel : uint8_t { activations, samples, collectives, membership };
+class Joining;
+class Relay;
+struct Wiring;
 
-enum class Operation : uint8_t { message, exact_sum, bf16_sum, gather };
-
-// What a message is part of. It travels in the tag and both ends must agree on it, so that ranks that are out of step
-// get an error even when their pieces happen to be equally long.
-struct Purpose {
-  Operation operation = Operation::message;
-  uint64_t whole_bytes = 0;
-
-  bool operator==(const Purpose&) const = default;
-};
-
-// One rank's point-to-point links to all the others: requests, waiting and failure.
+// One rank's point-to-point links to all the others: requests, striping, waiting and failure.
 //
 // A failure closes the links before it is thrown, so no buffer is touched after the stack has unwound.
 class Links {
@@ -48,7 +39,9 @@ class Links {
 
   size_t rank() const { return options_.rank; }
   size_t size() const { return options_.size; }
-  std::string_view transport_name() const;
+  const std::string& transport_name() const { return transport_name_; }
+  const std::vector<PeerLink>& report() const { return report_; }
+  const std::vector<std::string>& notices() const { return notices_; }
   uint64_t bytes_sent() const { return bytes_sent_; }
 
   Request start_send(size_t peer, Channel channel, Purpose purpose, std::span<const std::byte> bytes);
@@ -60,44 +53,77 @@ class Links {
   void require_intact();
 
  private:
-  struct Slot {
+  static constexpr size_t kMaxPieces = 2 * kMaxStrands;
+
+  struct OpenCable {
+    std::unique_ptr<Cable> cable;
+    size_t pieces = 0;  // Under way.
+  };
+  // Each has a farewell of its own, which says that nothing more will come over it.
+  struct Strand {
+    OpenCable* open = nullptr;
+    Cable::Endpoint endpoint = 0;
+    Range share;  // Of the peer's total weight.
+    std::array<char, kLongestFarewell + 1> farewell{};
+    std::optional<Cable::Transfer> farewell_receive;
+    bool has_left = false;
+
+    const char* fault() const { return open->cable->fault(endpoint); }
+  };
+  struct Peer {
+    std::vector<Strand> strands;
+    size_t neighbour = 0;  // The peer itself, or the first relay.
+    std::optional<ProcessWatch> process;
+    bool has_ended = false;
+  };
+  struct Piece {
     Cable::Transfer transfer;
-    size_t peer = 0, bytes = 0;
+    size_t strand = 0, bytes = 0;
+  };
+  struct Slot {
+    size_t peer = 0;
     Purpose purpose;
     bool active = false;
-  };
-  // The last message of a rank that closes its links: the failure that made it do so, or nothing. Ends with a zero.
-  using Farewell = std::array<char, 256>;
-  struct Peer {
-    Farewell farewell{};
-    std::optional<Cable::Transfer> farewell_receive;
-    std::optional<ProcessWatch> process;  // For shared memory, which has no connection to break.
-    bool has_left = false, has_ended = false;
+    size_t unfinished = 0;  // The first so many of the pieces.
+    std::array<Piece, kMaxPieces> pieces;
   };
 
-  void open_endpoints(const std::vector<std::string>& addresses);
+  void adopt(Wiring wiring);
+  void greet();
   void require_peer(size_t peer);
-  Request occupy_slot(const Slot& slot);
-  // Frees the slot and returns true if its transfer has ended well.
+  Request occupy_slot(size_t peer, Purpose purpose);
+  // Cuts a message of `bytes` as both ends do, and gives each piece to start(strand, range).
+  template <class Start>
+  Request start_pieces(size_t peer, Purpose purpose, size_t bytes, Start start);
+  void add_piece(Request request, const Piece& piece);
+  // Frees the slot and returns true if all its transfers have ended well.
   bool try_finish(Request request);
-  bool is_gone(size_t peer);
+  // Returns whether the piece has ended, and then puts the slot's last unfinished one in its place.
+  bool try_finish_piece(Slot& slot, size_t index);
+  // Polls the cables that have pieces under way, or all of them. Returns whether anything happened.
+  bool progress(bool everywhere);
+  bool is_gone(size_t peer, size_t strand);
   void check_on_peers(Seconds waited);
   void drain();
 
-  [[noreturn]] void fail_for_peer(size_t peer, const char* transfer_error = nullptr);
+  [[noreturn]] void fail_for_peer(size_t peer, size_t strand, const char* transfer_error = nullptr);
   [[noreturn]] void fail_for_deadline(std::span<const Request> requests);
   [[noreturn]] void fail_links(std::string reason);
+  void say_farewell();
   void close();
 
   GroupOptions options_;
-  std::string address_, failure_;
+  std::string address_, transport_name_, failure_;
+  std::vector<PeerLink> report_;
+  std::vector<std::string> notices_;
   std::vector<Peer> peers_;  // [size] once connecting has begun.
-  Farewell own_farewell_{};
   std::vector<Slot> slots_;
   std::vector<uint32_t> free_slots_;
-  uint64_t bytes_sent_ = 0;
+  uint64_t bytes_sent_ = 0, waits_ = 0;
   std::atomic<bool> cancelled_ = false;
-  std::optional<Cable> cable_;  // Absent in a group of one and after a failure.
+  std::unique_ptr<Joining> joining_;  // Until connected.
+  std::unique_ptr<Relay> relay_;
+  std::vector<OpenCable> cables_;  // Empty in a group of one and after a failure.
 };
 
 }  // namespace yoke

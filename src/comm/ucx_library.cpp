@@ -1,13 +1,18 @@
 #include "comm/ucx_library.h"
 
+#include <arpa/inet.h>
+#include <dlfcn.h>
 #include <ucs/config/global_opts.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
+#include <ucs/sys/sock.h>
 
 #include <array>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <filesystem>
 #include <span>
 #include <string>
 
@@ -26,6 +31,17 @@ using LogLine = std::array<char, 512>;
 // A status says little; the first error logged since the last check usually has the cause.
 thread_local LogLine logged_error{};
 bool user_wants_log = false;
+thread_local TcpOpening* tcp_opening = nullptr;
+
+void write_address(sockaddr* destination, in_addr_t number) {
+  const sockaddr_in address{.sin_family = AF_INET, .sin_addr = {number}};
+  if (destination != nullptr) std::memcpy(destination, &address, sizeof address);
+}
+
+template <class Function>
+Function* original(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
 
 ucs_log_func_rc_t handle_log(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_log_level_t level,
                              const ucs_log_component_config_t* /*component*/, const char* format, va_list arguments) {
@@ -60,4 +76,44 @@ void check_ucx(ucs_status_t status, std::string_view action) {
        action, cause.empty() ? ucs_status_string(status) : cause);
 }
 
+void load_verbs_module() {
+  // UCX looks for modules only once, so one that few groups need is loaded by hand. It registers itself.
+  static const std::string failure = []() -> std::string {
+    Dl_info library{};
+    dladdr(dlsym(RTLD_NEXT, "ucs_status_string"), &library);
+    const auto path = std::filesystem::path(library.dli_fname).parent_path() / "ucx/libuct_ib.so.0";
+    return dlopen(path.c_str(), RTLD_LAZY | RTLD_NODELETE) == nullptr ? dlerror() : "";
+  }();
+  if (!failure.empty()) fail("UCX cannot load its RDMA module: {}; install a UCX that is built with verbs", failure);
+}
+
+TcpOpening::TcpOpening(const Port& chosen) : port(chosen) {
+  if (port.transport == Transport::tcp) tcp_opening = this;
+}
+
+TcpOpening::~TcpOpening() { tcp_opening = nullptr; }
+
 }  // namespace yoke
+
+// These two take the place of UCX's own, for the sake of TcpOpening.
+
+extern "C" [[gnu::visibility("default")]] ucs_status_t ucs_netif_get_addr(const char* if_name, sa_family_t af,
+                                                                          sockaddr* saddr, sockaddr* netmask) {
+  if (yoke::tcp_opening == nullptr) {
+    return yoke::original<decltype(ucs_netif_get_addr)>(__func__)(if_name, af, saddr, netmask);
+  }
+  const yoke::Port& port = yoke::tcp_opening->port;
+  if (if_name == nullptr || if_name != port.device || af == AF_INET6) return UCS_ERR_NO_DEVICE;
+  yoke::write_address(saddr, inet_addr(port.address.c_str()));
+  yoke::write_address(netmask, htonl(static_cast<uint32_t>(~uint64_t{0} << (32 - port.prefix))));
+  return UCS_OK;
+}
+
+extern "C" [[gnu::visibility("default")]] ucs_status_t ucs_socket_server_init(const sockaddr* saddr, socklen_t socklen,
+                                                                              int backlog, int silent_bind,
+                                                                              int reuse_addr, int* listen_fd) {
+  const ucs_status_t status = yoke::original<decltype(ucs_socket_server_init)>(__func__)(
+      saddr, socklen, backlog, silent_bind, reuse_addr, listen_fd);
+  if (status == UCS_OK && yoke::tcp_opening != nullptr) yoke::tcp_opening->listener = *listen_fd;
+  return status;
+}

@@ -13,7 +13,6 @@ TEST(Joining, NamesTheTransport) {
 }
 
 TEST(Joining, RefusesBadOptions) {
-  EXPECT_THAT(error_of<UsageError>([] { Group({0, 2, Transport::rdma}); }), HasSubstr("one machine use shm or tcp"));
   EXPECT_THAT(error_of<UsageError>([] { Group({2, 2}); }), HasSubstr("rank 2 of 2"));
   EXPECT_THAT(error_of<UsageError>([] { Group({0, 0}); }), HasSubstr("rank 0 of 0"));
   EXPECT_THAT(error_of<UsageError>([] { Group({0, 1000}); }), HasSubstr("1 to 256"));
@@ -25,8 +24,8 @@ TEST(Joining, RefusesBadAddresses) {
   const auto refusal = [&](const std::vector<std::string>& addresses) {
     return error_of<Error>([&] { group.connect(addresses); });
   };
-  ASSERT_TRUE(other.starts_with("yoke-group/1 "));
-  EXPECT_THAT(refusal({own, "yoke-group/2" + other.substr(12)}), HasSubstr("rank 1 speaks protocol \"yoke-group/2\""));
+  ASSERT_TRUE(other.starts_with("yoke-group/2 "));
+  EXPECT_THAT(refusal({own, "yoke-group/1" + other.substr(12)}), HasSubstr("rank 1 speaks protocol \"yoke-group/1\""));
   EXPECT_THAT(refusal({own}), HasSubstr("found 1 addresses"));
   EXPECT_THAT(refusal({other, own}), HasSubstr("expected rank 0"));
   EXPECT_THAT(refusal({own, Group({1, 2, Transport::tcp}).address()}), HasSubstr("over tcp"));

@@ -1,0 +1,46 @@
+// The devices through which a rank can be reached.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "comm/group.h"
+
+namespace yoke {
+
+using Secret = std::array<uint64_t, 2>;
+
+// Shared memory, one address of a network interface, or one port of an RDMA device.
+struct Port {
+  Transport transport = Transport::shm;
+  std::string device;     // As UCX names it.
+  std::string interface;  // The network interface beneath. Shared memory and InfiniBand have none.
+  std::string address;    // IPv4, or empty.
+  uint32_t prefix = 32;
+  bool is_hinted = false;
+  bool is_general = false;  // Wireless, or the way to the rest of the world.
+
+  // Where probes are answered, or 0. A caller says `knock` and is told `answer`.
+  uint16_t door = 0;
+  Secret knock{}, answer{};
+
+  void fields(auto& visit) {
+    visit(transport, device, interface, address, prefix, is_hinted, is_general, door, knock, answer);
+  }
+};
+
+// A rank's first port serves the ranks of its own machine. Only a group that spans machines has more.
+inline constexpr size_t kLocalPort = 0;
+inline constexpr const char* kLoopbackAddress = "127.0.0.1";
+
+// Adds a notice for hints that match nothing. Throws if RDMA is demanded and absent.
+std::vector<Port> find_ports(const GroupOptions& options, std::vector<std::string>& notices);
+
+std::string_view transport_text(Transport transport);
+// Such as "10.0.0.1 (eth0)".
+std::string describe(const Port& port);
+
+}  // namespace yoke
