@@ -34,6 +34,8 @@ std::string host_name();
 std::string machine_id();
 // The most memory that this process may lock, as RDMA does with its buffers, in bytes.
 uint64_t locked_memory_limit();
+// Such as "mlx5_0", in order.
+std::vector<std::string> rdma_device_names();
 
 // A file in `folder` that has no name, and so vanishes with this process. Returns its descriptor, or -1 where the file
 // system has no such files.

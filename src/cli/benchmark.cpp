@@ -74,6 +74,7 @@ Json describe(const Trial& mean, std::span<const Trial> trials, Sizes sizes, Eng
     bytes_per_token += cost.decode_bytes(sizes.prompt + sizes.generated / 2, sizes.batch) / batch;
     prefill_flops += cost.prefill_flops(sizes.prompt) * batch;
     nodes.push_back({{"rank", rank},
+                     {"host", deployment.hosts[rank]},
                      {"device", reports[rank].device},
                      {"transport", reports[rank].transport},
                      {"layers", {layers.begin, layers.end}},

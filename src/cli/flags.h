@@ -9,12 +9,25 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
+
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
 class Option;
 }  // namespace CLI
 
 namespace yoke::cli {
+
+// Ends a command that has printed all that it has to print, with an error in the log and a status of its choice.
+class ReportedFailure : public Error {
+ public:
+  ReportedFailure(const std::string& message, int status) : Error(message), status_(status) {}
+
+  int status() const { return status_; }
+
+ private:
+  int status_;
+};
 
 class Flags {
  public:

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/version.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/io.h"
 #include "cluster/devices.h"
 #include "cluster/rank.h"
@@ -58,7 +59,8 @@ void run(const Arguments& arguments) {
   if (name == "--help" || name == "-h" || name == "help") return print(usage());
   if (name == "--version") return print(fmt::format("yoke {}\ndevices: {}\n", version(), describe_devices()));
   // How the head starts its ranks, with the control channel as standard input.
-  if (name == "rank") return serve_as_rank(Descriptor(STDIN_FILENO));
+  if (name == "rank")
+    return serve_as_rank(Descriptor(STDIN_FILENO), parse_rank_arguments(std::span(arguments).subspan(1)));
   const auto* command = std::ranges::find(kCommands, name, &Command::name);
   if (command == kCommands.end()) fail<UsageError>("'{}' is not a command; see `yoke --help`", name);
   command->run({arguments.begin() + 1, arguments.end()});
@@ -81,6 +83,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if
   } catch (const yoke::UsageError& error) {
     yoke::cli::report(arguments, error.what());
     return 2;
+  } catch (const yoke::cli::ReportedFailure& failure) {
+    yoke::cli::report({}, failure.what());
+    return failure.status();
   } catch (const std::bad_alloc&) {
     yoke::cli::report(arguments, "out of memory");
   } catch (const std::exception& error) {

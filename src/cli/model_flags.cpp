@@ -1,13 +1,11 @@
 #include "cli/model_flags.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/byte_size.h"
 #include "base/log.h"
 #include "base/platform.h"
 #include "checkpoint/quantize.h"
-#include "cluster/devices.h"
 
 namespace yoke::cli {
 namespace {
@@ -18,13 +16,6 @@ Range parse_layers(const std::string& text) {
   const std::vector<std::string> ends = split(text, ':');
   if (ends.size() != 2) fail<UsageError>("found '{}'; expected A:B, for layers A to B-1", text);
   return {parse_count(ends[0], 0, kLarge), parse_count(ends[1], 1, kLarge)};
-}
-
-Transport parse_transport(const std::string& name) {
-  static const std::map<std::string, Transport> kNames = {
-      {"auto", Transport::automatic}, {"shm", Transport::shm}, {"tcp", Transport::tcp}, {"rdma", Transport::rdma}};
-  if (!kNames.contains(name)) fail<UsageError>("found '{}'; expected auto, shm, tcp or rdma", name);
-  return kNames.at(name);
 }
 
 }  // namespace
@@ -40,7 +31,7 @@ ModelFlags::ModelFlags(Flags& flags) {
 
 ModelSource ModelFlags::locate(ModelFiles files) const { return locate_model(model_, random_weights_, files); }
 
-ClusterFlags::ClusterFlags(Flags& flags) {
+ClusterFlags::ClusterFlags(Flags& flags) : nodes_(flags, options_) {
   flags.section("Model");
   flags.add("--layers", "A:B", "Run only layers A to B-1, to measure a large shape at full width",
             [this](const std::string& value) { options_.layout.layers = parse_layers(value); });
@@ -52,8 +43,7 @@ ClusterFlags::ClusterFlags(Flags& flags) {
   flags.add_switch("--precise", options_.precise, "FP32 activations, cache and exchanges");
   flags.add_count("--prefill-step-size", step_tokens_, 1, kLarge, "Tokens in a prefill chunk (default: chosen)");
 
-  flags.section("Nodes");
-  flags.add_count("--nodes", options_.layout.nodes, 1, 256, "Ranks to start on this machine (default 1)");
+  flags.section("Split");
   flags.add_switch("--tensor", tensor_, "Split the width of every layer over all nodes (the default)");
   flags.add_switch("--pipeline", pipeline_, "Give each node a range of layers");
   flags.add_count("--stages", stages_, 1, 256, "Pipeline stages, each split over its part of the nodes");
@@ -66,15 +56,6 @@ ClusterFlags::ClusterFlags(Flags& flags) {
               if (value != "whole" && value != "split") fail<UsageError>("found '{}'; expected whole or split", value);
               options_.layout.experts = value == "whole" ? ExpertPlacement::whole : ExpertPlacement::split;
             });
-  flags.add("--device", "D", "auto, cpu or mlx; a comma list gives one per node", [this](const std::string& value) {
-    options_.devices = split(value, ',');
-    std::ranges::for_each(options_.devices, resolve_device);
-  });
-  flags.add_count("--threads", options_.threads, 1, 1024, "For each node (default: the cores, shared out)");
-  flags.add("--memory", "SIZE", "For each node's weights and cache, like 512MB or 20GiB (default: the machine's)",
-            [this](const std::string& value) { options_.memory = parse_byte_size(value); });
-  flags.add("--transport", "T", "auto, shm or tcp",
-            [this](const std::string& value) { options_.transport = parse_transport(value); });
 }
 
 Deployment ClusterFlags::plan(ModelSource source, Workload workload) const {
@@ -82,7 +63,8 @@ Deployment ClusterFlags::plan(ModelSource source, Workload workload) const {
     fail<UsageError>("--tensor, --pipeline and --stages each choose the layout; give only one");
   }
   ClusterOptions options = options_;
-  options.layout.stages = pipeline_ ? options.layout.nodes : std::max<size_t>(stages_, 1);
+  options.nodes = nodes_.gather();
+  options.layout.stages = pipeline_ ? options.nodes.size() : std::max<size_t>(stages_, 1);
   options.rank_program = current_executable();
   source.quantization = quantization_;
   workload.step_tokens = step_tokens_;
@@ -95,7 +77,9 @@ std::unique_ptr<Engine> start_engine(Deployment deployment) {
   const std::vector<Report> reports = engine->reports();
   for (size_t rank = 0; rank < reports.size(); ++rank) {
     const Share& share = engine->deployment().loads[rank].share;
-    log("node {}: {}, layers {}:{}{}, {} of weights", rank, reports[rank].device, share.layers.begin, share.layers.end,
+    const Node& node = engine->deployment().nodes[rank];
+    log("node {}: {}{}, layers {}:{}{}, {} of weights", rank, node.is_local() ? "" : node.label() + ", ",
+        reports[rank].device, share.layers.begin, share.layers.end,
         share.team.size() == 1 ? "" : fmt::format(", part {} of {}", share.member() + 1, share.team.size()),
         format_byte_size(engine->deployment().costs[rank].weight_bytes()));
   }

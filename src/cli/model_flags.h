@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cli/flags.h"
+#include "cli/node_flags.h"
 #include "engine/engine.h"
 
 namespace yoke::cli {
@@ -31,6 +32,7 @@ class ClusterFlags {
 
  private:
   ClusterOptions options_;
+  NodeFlags nodes_;
   std::string quantization_;
   bool tensor_ = false, pipeline_ = false;
   size_t stages_ = 0, step_tokens_ = 0;

@@ -1,35 +1,45 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "base/file.h"
+#include "cluster/stream.h"
 
 namespace yoke {
 
-// Whole messages, in order, over a stream socket. Any thread may send; one at a time receives.
+// Whole messages, in order, over a stream. Any thread may send; one at a time receives.
 class Channel {
  public:
   enum class Status { received, closed, silent };
 
-  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
+  explicit Channel(std::unique_ptr<Stream> stream) : stream_(std::move(stream)) {}
+  explicit Channel(Descriptor socket) : Channel(std::make_unique<Stream>(std::move(socket))) {}
   static std::pair<Descriptor, Descriptor> make_socket_pair();
 
-  // False if the other end has gone.
-  bool send(std::string_view message);
+  // False if the other end has gone or, given `patience`, takes nothing for so long.
+  bool send(std::string_view message, std::optional<std::chrono::milliseconds> patience = {});
+  // Sends a short message if that needs no waiting, and says whether it did.
+  bool try_send(std::string_view message);
   // Gives up once nothing has come for `patience`, not counting time for which this process was suspended.
   Status receive(std::string& message, std::optional<std::chrono::milliseconds> patience = {});
   // The other end reads what was sent, and then finds the channel closed.
   void finish_sending();
+  // Ends both directions, and with them every send and receive in progress.
+  void close();
+
+  const Descriptor& socket() const { return stream_->socket(); }
 
  private:
-  Status read(char* data, size_t size, std::optional<std::chrono::milliseconds> patience);
+  bool write_frame(std::string_view message, std::optional<std::chrono::milliseconds> patience);
+  Status read(std::span<char> destination, std::optional<std::chrono::milliseconds> patience);
+  bool await(short events, std::optional<std::chrono::milliseconds> patience) const;
 
-  Descriptor socket_;
+  std::unique_ptr<Stream> stream_;
   std::mutex sending_;
 };
 

@@ -59,7 +59,9 @@ std::string ChildProcess::wait() {
   const std::scoped_lock lock(mutex_);
   waitpid(id_, nullptr, WNOHANG);
   reaped_ = true;
+  exit_status_ = end.si_status;
   if (end.si_code == CLD_KILLED || end.si_code == CLD_DUMPED) {
+    exit_status_ += 128;
     return fmt::format("was killed by signal {} ({})", end.si_status, strsignal(end.si_status));
   }
   return end.si_status == kCouldNotStart ? "could not be started" : fmt::format("exited with status {}", end.si_status);

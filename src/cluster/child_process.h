@@ -25,9 +25,12 @@ class ChildProcess {
   void kill();
   // Waits for the end, and says how it came, such as "was killed by signal 9 (Killed)".
   std::string wait();
+  // After wait(): as a shell gives it, with 128 added to the number of a signal.
+  int exit_status() const { return exit_status_; }
 
  private:
   pid_t id_;
+  int exit_status_ = 0;
   std::mutex mutex_;
   bool reaped_ = false;  // From then on the id may be another process's.
 };

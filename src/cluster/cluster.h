@@ -1,13 +1,10 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "cluster/deployment.h"
-#include "cluster/local_rank.h"
+#include "cluster/ranks.h"
 
 namespace yoke {
 
@@ -29,23 +26,13 @@ class Cluster {
   std::vector<Report> reports();
 
   // What every wait would now throw, if a rank has failed. Safe from any thread.
-  std::optional<std::string> failure() const;
+  std::optional<std::string> failure() const { return ranks_.failure(); }
 
  private:
-  void start(const Deployment& deployment);
-  void kill_ranks();
-  void broadcast(const HeadMessage& message);
-  void deliver(size_t rank, RankMessage message);
-  template <class Message>
-  Message await(size_t rank);
-  std::vector<Report> await_reports();
+  void load(const Deployment& deployment);
 
-  mutable std::mutex mutex_;
-  std::condition_variable delivered_;
-  std::vector<std::deque<RankMessage>> inboxes_;
-  std::optional<Failure> failure_;
   size_t result_rank_, steps_in_flight_ = 0;
-  std::deque<LocalRank> ranks_;  // Last, since their threads use the rest.
+  Ranks ranks_;
 };
 
 }  // namespace yoke

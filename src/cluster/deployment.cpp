@@ -1,26 +1,71 @@
 #include "cluster/deployment.h"
 
-#include "base/platform.h"
-#include "checkpoint/quantize.h"
-#include "cluster/devices.h"
+#include <algorithm>
+
+#include "cluster/shipping/shipping.h"
 
 namespace yoke {
 namespace {
 
-// Threads are pinned when there is a processor for each.
-void assign_threads(std::vector<Load>& loads, size_t threads_per_node) {
-  const Processors processors = available_processors();
-  size_t total = 0;
-  for (size_t rank = 0; rank < loads.size(); ++rank) {
-    const size_t fair = std::max<size_t>(processors.useful_threads / loads.size(), 1);
-    total += loads[rank].options.threads = threads_per_node != 0 ? threads_per_node : fair;
+bool share_processors(const NodeDescription& one, const NodeDescription& other) {
+  return one.machine == other.machine && std::ranges::is_permutation(one.processors, other.processors);
+}
+
+// Ranks that have the same processors share them out, and are pinned when there is one for each thread.
+void assign_threads(std::vector<Load>& loads, std::span<const Node> nodes) {
+  std::vector<bool> is_assigned(nodes.size());
+  for (size_t first = 0; first < nodes.size(); ++first) {
+    if (is_assigned[first]) continue;
+    const NodeDescription& machine = nodes[first].description;
+    std::vector<size_t> sharers;
+    for (size_t rank = first; rank < nodes.size(); ++rank) {
+      if (share_processors(machine, nodes[rank].description)) sharers.push_back(rank);
+    }
+    size_t total = 0;
+    for (const size_t rank : sharers) {
+      const NodeDescription& node = nodes[rank].description;
+      const size_t fair = std::max<size_t>(node.useful_threads / sharers.size(), 1);
+      total += loads[rank].options.threads = node.resources.threads != 0 ? node.resources.threads : fair;
+      is_assigned[rank] = true;
+    }
+    if (total > machine.processors.size()) continue;
+    const int* next = machine.processors.data();
+    for (const size_t rank : sharers) {
+      BackendOptions& options = loads[rank].options;
+      options.cores.assign(next, next + options.threads);
+      next += options.threads;
+    }
   }
-  if (total > processors.ids.size()) return;
-  const int* next = processors.ids.data();
-  for (Load& load : loads) {
-    load.options.cores.assign(next, next + load.options.threads);
-    next += load.options.threads;
+}
+
+MemoryBudget budget_of(const Node& node) {
+  const NodeDescription& about = node.description;
+  // Containers of one machine with unlike limits have memory of their own.
+  const std::string part = about.device_memory != 0 ? about.resources.device : std::to_string(about.host_memory);
+  return {.bytes = about.usable_memory(),
+          .is_shared = about.resources.memory == 0,
+          .pool = about.machine + '/' + part,
+          .host = node.is_local() ? "" : node.label()};
+}
+
+StepLimits fit_nodes(const Deployment& deployment, Workload workload) {
+  std::vector<MemoryBudget> budgets;
+  workload.preferred_step_tokens = SIZE_MAX;
+  for (const Node& node : deployment.nodes) {
+    budgets.push_back(budget_of(node));
+    workload.preferred_step_tokens = std::min(workload.preferred_step_tokens, node.description.preferred_step_tokens);
   }
+  return fit_limits(deployment.costs, deployment.shape.context, deployment.plan.stages.size(), workload, budgets);
+}
+
+Share share_of(const Deployment& deployment, size_t rank) {
+  Share share = deployment.plan.share_of(rank);
+  const NodeDescription& own = deployment.nodes[rank].description;
+  for (size_t member = share.team.begin; member < share.team.end; ++member) {
+    const NodeDescription& other = deployment.nodes[member].description;
+    share.team_rounds_alike &= other.arithmetic == own.arithmetic && other.release == own.release;
+  }
+  return share;
 }
 
 }  // namespace
@@ -38,48 +83,40 @@ void Deployment::require_context(size_t tokens, std::string_view what) const {
 }
 
 Deployment plan_deployment(ModelSource source, const ClusterOptions& options, const Workload& workload) {
-  const size_t nodes = options.layout.nodes;
-  if (options.devices.size() != 1 && options.devices.size() != nodes) {
-    fail<UsageError>("--device has {} entries; expected one, or one for each of the {} nodes", options.devices.size(),
-                     nodes);
+  std::vector<Node> nodes = options.nodes.empty() ? local_nodes(options.layout.nodes, options.devices) : options.nodes;
+  for (Node& node : nodes) node.description.resources.limit(options.threads, options.memory);
+  Layout layout = options.layout;
+  layout.nodes = nodes.size();
+  if (options.rank_program.empty() && std::ranges::count_if(nodes, &Node::is_local) > 1) {
+    fail<UsageError>("{} nodes need the path of the yoke program", nodes.size());
   }
-  if (options.rank_program.empty() && nodes != 1) fail<UsageError>("{} nodes need the path of the yoke program", nodes);
 
-  const std::shared_ptr<const WeightSource> original = source.open_original_weights();
-  const auto weights = source.with_quantization(original);
+  const auto weights = source.with_quantization(source.open_original_weights());
   const std::unique_ptr<Model> model = make_model(source.config(), *weights);
   build_checked_program(*model, *weights);
 
-  Deployment deployment{model->shape(), make_plan(*model, *weights, options.layout)};
-  const Plan& plan = deployment.plan;
-  const auto device_of = [&](size_t rank) { return resolve_device(options.devices[rank % options.devices.size()]); };
-  const auto share_of = [&](size_t rank) {
-    Share share = plan.share_of(rank);
-    for (size_t other = share.team.begin; other < share.team.end; ++other) {
-      share.team_rounds_alike &= device_of(other) == device_of(rank);
-    }
-    return share;
-  };
+  Deployment deployment{.shape = model->shape(),
+                        .plan = make_plan(*model, *weights, layout),
+                        .nodes = std::move(nodes),
+                        .transport = options.transport,
+                        .rank_program = options.rank_program};
   std::vector<WeightSpec> used;
-  for (size_t rank = 0; rank < nodes; ++rank) {
-    const Program program = build_program(*model, *weights, share_of(rank));
+  for (size_t rank = 0; rank < layout.nodes; ++rank) {
+    const Program program = build_program(*model, *weights, share_of(deployment, rank));
     deployment.costs.emplace_back(program, options.precise);
     std::ranges::move(program.weight_specs(), std::back_inserter(used));
   }
-  const MemoryBudget budget{options.memory != 0 ? options.memory : memory_limit(), options.memory == 0};
-  deployment.limits = fit_limits(deployment.costs, deployment.shape.context, plan.stages.size(), workload, budget);
-  if (!source.quantization.empty()) {
-    source.magnitudes = measure_magnitudes(*original, used, parse_quantization(source.quantization));
-  }
+  deployment.limits = fit_nodes(deployment, workload);
+  if (!source.quantization.empty()) source.magnitudes = recall_magnitudes(source, used);
 
-  for (size_t rank = 0; rank < nodes; ++rank) {
-    deployment.loads.push_back({source, share_of(rank), plan.stages.front().team, plan.stages.back().team,
-                                device_of(rank), BackendOptions{deployment.limits, options.precise},
-                                options.transport});
+  const std::vector<Plan::Stage>& stages = deployment.plan.stages;
+  for (size_t rank = 0; rank < layout.nodes; ++rank) {
+    const NodeDescription& node = deployment.nodes[rank].description;
+    deployment.loads.push_back({source, share_of(deployment, rank), stages.front().team, stages.back().team,
+                                node.resources.device, BackendOptions{deployment.limits, options.precise}});
+    deployment.hosts.push_back(node.name);
   }
-  assign_threads(deployment.loads, options.threads);
-  deployment.hosts.assign(nodes, host_name());
-  deployment.rank_program = options.rank_program;
+  assign_threads(deployment.loads, deployment.nodes);
   return deployment;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cluster/messages.h"
+#include "cluster/node.h"
 #include "plan/limits.h"
 #include "plan/plan.h"
 
@@ -14,11 +15,14 @@ namespace yoke {
 struct ClusterOptions {
   Layout layout;
   std::vector<std::string> devices = {"auto"};  // One for all nodes, or one for each.
-  size_t threads = 0;                           // For each node; 0 shares out the cores.
-  uint64_t memory = 0;                          // For each node, in bytes; 0 shares the machine's.
+  // For each node, unless its owner allows less. 0 shares out its machine's cores, or its memory.
+  size_t threads = 0;
+  uint64_t memory = 0;
   bool precise = false;
   Transport transport = Transport::automatic;
   std::filesystem::path rank_program;  // The yoke program. Without it, a lone rank runs as a thread.
+  // One for each rank, in place of `layout.nodes` ranks with `devices` on this machine.
+  std::vector<Node> nodes;
 };
 
 // Everything decided before a rank starts.
@@ -29,6 +33,8 @@ struct Deployment {
   std::vector<ProgramCost> costs;  // For each rank.
   std::vector<Load> loads;         // For each rank.
   std::vector<std::string> hosts;  // For each rank, the name of its machine.
+  std::vector<Node> nodes;         // For each rank.
+  Transport transport = Transport::automatic;
   std::filesystem::path rank_program;
 
   // Throws unless a sequence of so many tokens fits the context.

@@ -1,11 +1,14 @@
 // The control protocol between the head and a rank.
 //
-//   head: Load        rank: Joining
-//   head: Connect     rank: Report, once it is ready
+//   head: Join        rank: Joining
+//   head: Connect     rank: Joined
+//   head: Load        rank: Report, once it is ready. Before that, a remote rank and the head exchange Parcels
 //   head: Step        rank: StepResult, from the first rank of the last stage only
 //   head: AskReport   rank: Report
+//   head: Measure     rank: Measurements
 //
 // At any time a rank may send a Heartbeat, or a Failure, after which it ends. It also ends when the channel closes.
+// The head's Heartbeats are for a `yoke node`, which passes every other message on to its rank.
 #pragma once
 
 #include <string>
@@ -13,22 +16,24 @@
 #include <vector>
 
 #include "checkpoint/model_source.h"
+#include "cluster/group_timing.h"
 #include "program/backend.h"
 
 namespace yoke {
 
-inline constexpr uint32_t kControlProtocolVersion = 1;
+inline constexpr uint32_t kControlProtocolVersion = 2;
 inline constexpr std::chrono::milliseconds kHeartbeatPeriod{500};
+// After which the other end counts as lost, and after which a dismissed rank is killed.
+inline constexpr std::chrono::seconds kSilenceLimit{10}, kTimeToLeave{2};
 
-struct Load {
-  ModelSource model;
-  Share share;
-  Range first_team, last_team;
-  std::string device;
-  BackendOptions options;
+// As in GroupOptions.
+struct Join {
+  size_t rank = 0, size = 1;
   Transport transport = Transport::automatic;
+  bool spans_machines = false;
+  std::vector<std::string> hints;
 
-  void fields(auto& visit) { visit(model, share, first_team, last_team, device, options, transport); }
+  void fields(auto& visit) { visit(rank, size, transport, spans_machines, hints); }
 };
 
 struct Connect {
@@ -37,8 +42,24 @@ struct Connect {
   void fields(auto& visit) { visit(addresses); }
 };
 
+struct Load {
+  ModelSource model;  // A remote rank opens none of its paths.
+  Share share;
+  Range first_team, last_team;
+  std::string device;
+  BackendOptions options;
+
+  void fields(auto& visit) { visit(model, share, first_team, last_team, device, options); }
+};
+
 struct AskReport {
   void fields(auto& /*visit*/) {}
+};
+
+struct Measure {
+  std::vector<uint64_t> sum_bytes;
+
+  void fields(auto& visit) { visit(sum_bytes); }
 };
 
 struct Joining {
@@ -47,11 +68,32 @@ struct Joining {
   void fields(auto& visit) { visit(address); }
 };
 
+struct Joined {
+  std::vector<PeerLink> links;
+  std::vector<std::string> notices;
+
+  void fields(auto& visit) { visit(links, notices); }
+};
+
 struct Report {
   std::string device, transport;
   uint64_t peak_memory_bytes = 0, bytes_sent = 0, expert_bytes_sent = 0;
 
   void fields(auto& visit) { visit(device, transport, peak_memory_bytes, bytes_sent, expert_bytes_sent); }
+};
+
+struct Measurements {
+  std::vector<PairSpeed> pairs;     // To each higher rank.
+  std::vector<double> sum_seconds;  // For each size, or for the first few if the links are slow.
+
+  void fields(auto& visit) { visit(pairs, sum_seconds); }
+};
+
+// A message of cluster/shipping.
+struct Parcel {
+  std::string bytes;
+
+  void fields(auto& visit) { visit(bytes); }
 };
 
 struct Heartbeat {
@@ -65,8 +107,8 @@ struct Failure {
   void fields(auto& visit) { visit(message, blames_peer); }
 };
 
-using HeadMessage = std::variant<Load, Connect, Step, AskReport>;
-using RankMessage = std::variant<Joining, Report, StepResult, Heartbeat, Failure>;
+using HeadMessage = std::variant<Load, Connect, Step, AskReport, Heartbeat, Parcel, Join, Measure>;
+using RankMessage = std::variant<Joining, Report, StepResult, Heartbeat, Failure, Parcel, Joined, Measurements>;
 
 // A message is the protocol's version, the index of its kind and its fields.
 std::string encode(const HeadMessage& message);

@@ -1,11 +1,21 @@
 #pragma once
 
+#include <optional>
+
 #include "base/file.h"
+#include "cluster/shipping/shipping.h"
 
 namespace yoke {
 
 // The whole life of a rank: loads its share and runs Steps until the head closes the channel. A failure goes to the
 // head, which does the reporting.
-void serve_as_rank(Descriptor socket);
+//
+// With a `store`, the head is on another machine. The rank then has its weights shipped, and opens no path that the
+// head names.
+void serve_as_rank(Descriptor socket, const std::optional<WeightStore>& store);
+
+// How a node passes its store to `yoke rank`. No arguments mean no store.
+std::vector<std::string> rank_arguments(const WeightStore& store);
+std::optional<WeightStore> parse_rank_arguments(std::span<const std::string> arguments);
 
 }  // namespace yoke

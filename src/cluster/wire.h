@@ -144,4 +144,27 @@ class Reader {
   std::string_view bytes_;
 };
 
+// A whole message: the version of its protocol, and then its fields.
+std::string encode(uint32_t version, const auto& message) {
+  std::string bytes;
+  Writer writer(bytes);
+  writer(version, message);
+  return bytes;
+}
+
+template <class Message>
+Message decode(uint32_t version, std::string_view bytes) {
+  Reader reader(bytes);
+  uint32_t found = 0;
+  reader(found);
+  if (found != version) {
+    fail("the other end speaks control protocol {} and this one {}; use the same release of yoke for both", found,
+         version);
+  }
+  Message message;
+  reader(message);
+  reader.expect_end();
+  return message;
+}
+
 }  // namespace yoke::wire

@@ -16,8 +16,7 @@ const Load kLoad{{"a folder", "config.json", "{\0}"s, true, "nvfp4", {{"a", {1.5
                  {0, 1},
                  {4, 5},
                  "cpu",
-                 {{512, 7, 8, 1ULL << 40, {11, 12}, 13}, true, 2, {5, 6}},
-                 Transport::tcp};
+                 {{512, 7, 8, 1ULL << 40, {11, 12}, 13}, true, 2, {5, 6}}};
 const Step kStep{{FreeSequence{2}, AssignPages{1, PagePool::window, 3, {9, 4}, true}},
                  {{5,
                    70,
@@ -30,20 +29,25 @@ const Step kStep{{FreeSequence{2}, AssignPages{1, PagePool::window, 3, {9, 4}, t
                    true,
                    3}}};
 
-const std::vector<HeadMessage> kHeadMessages = {kLoad, Connect{{"", "\0\xFF"s}}, kStep, Step(), AskReport()};
-const std::vector<RankMessage> kRankMessages = {Joining{"\0\xFF"s}, Report{"cpu", "shm", 1ULL << 40, 2, 3},
+const std::vector<HeadMessage> kHeadMessages = {
+    kLoad,         Connect{{"", "\0\xFF"s}}, kStep, Step(), AskReport(), Join{1, 2, Transport::tcp, true, {"eth0"}},
+    Parcel{"abc"}, Measure{{4, 64}}};
+const std::vector<RankMessage> kRankMessages = {Joining{"\0\xFF"s},
+                                                Report{"cpu", "shm", 1ULL << 40, 2, 3},
                                                 StepResult{{kNoToken, 7}, {-1.5F}, {{-2, {{7, -2}}}}, {"\0"s}},
-                                                Heartbeat(), Failure{"why", true}};
+                                                Heartbeat(),
+                                                Failure{"why", true},
+                                                Joined{{{1, {{"tcp"}}, {}, {2}}}, {"note"}},
+                                                Measurements{{{1, 2}}, {0.5}}};
 
 TEST(Wire, ALoadSurvives) {
   const auto load = std::get<Load>(decode_head_message(encode(HeadMessage(kLoad))));
-  EXPECT_THAT(
-      load, FieldsAre(FieldsAre("a folder", "config.json", "{\0}"s, true, "nvfp4", kLoad.model.magnitudes),
-                      FieldsAre(3, Range{4, 9}, Range{2, 4}, ElementsAre(0.25, 3), Range{1, 2}, Range{4, 5},
-                                ExpertPlacement::split, false),
-                      Range{0, 1}, Range{4, 5}, "cpu",
-                      FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12), 13), true, 2, ElementsAre(5, 6)),
-                      Transport::tcp));
+  EXPECT_THAT(load, FieldsAre(FieldsAre("a folder", "config.json", "{\0}"s, true, "nvfp4", kLoad.model.magnitudes),
+                              FieldsAre(3, Range{4, 9}, Range{2, 4}, ElementsAre(0.25, 3), Range{1, 2}, Range{4, 5},
+                                        ExpertPlacement::split, false),
+                              Range{0, 1}, Range{4, 5}, "cpu",
+                              FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12), 13), true, 2,
+                                        ElementsAre(5, 6))));
 }
 
 TEST(Wire, AStepSurvives) {
@@ -67,6 +71,8 @@ TEST(Wire, TheOtherMessagesSurvive) {
                         ElementsAre(FieldsAre(-2, ElementsAre(Pair(7, -2)))), ElementsAre("\0"s)));
   EXPECT_TRUE(std::holds_alternative<Heartbeat>(again(3)));
   EXPECT_THAT(std::get<Failure>(again(4)), FieldsAre("why", true));
+  EXPECT_THAT(std::get<Join>(decode_head_message(encode(kHeadMessages[5]))),
+              FieldsAre(1, 2, Transport::tcp, true, ElementsAre("eth0")));
 }
 
 TEST(Wire, TheBytesAreAsDocumented) {

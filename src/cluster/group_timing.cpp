@@ -1,0 +1,119 @@
+#include "cluster/group_timing.h"
+
+#include <algorithm>
+
+namespace yoke {
+namespace {
+
+constexpr double kSecondsForASize = 0.1, kSlowSumSeconds = 0.5;
+constexpr size_t kMostRepeats = 200;
+
+// The mean over the ranks, with the same bits on each, so that all decide alike what to do next.
+double agree_on(Group& group, double seconds) {
+  auto total = static_cast<float>(seconds);
+  group.all_sum({0, group.size()}, {&total, 1}, SumPrecision::exact);
+  return total / static_cast<double>(group.size());
+}
+
+double time_one_sum(Group& group, std::vector<float>& values) {
+  std::ranges::fill(values, static_cast<float>(group.rank() + 1));
+  agree_on(group, 0);  // Lines the ranks up.
+  const Clock::time_point start = Clock::now();
+  group.all_sum({0, group.size()}, values, SumPrecision::exact);
+  const double seconds = seconds_since(start);
+  const size_t expected = group.size() * (group.size() + 1) / 2;
+  if (std::ranges::count(values, static_cast<float>(expected)) != std::ssize(values)) {
+    fail("an all-sum of {} bytes gave wrong values; suspect the links or the memory", values.size() * sizeof(float));
+  }
+  return seconds;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// The timing rank announces a size and sends so many bytes, and the other acknowledges them.
+class Rally {
+ public:
+  Rally(Group& group, size_t peer) : group_(group), peer_(peer) {}
+
+  PairSpeed lead() {
+    constexpr double kLongEnoughSeconds = 0.05;
+    constexpr size_t kLongest = 32 << 20;
+    std::vector<double> times;
+    const Clock::time_point start = Clock::now();
+    while (times.size() < 5 || (times.size() < kMostRepeats && seconds_since(start) < kLongEnoughSeconds)) {
+      times.push_back(round_trip(0));
+    }
+    PairSpeed speed{median(times) / 2};
+    for (size_t bytes = 256 << 10; bytes <= kLongest; bytes *= 2) {
+      const double seconds = std::min(round_trip(bytes), round_trip(bytes));
+      speed.bytes_per_s = static_cast<double>(bytes) / seconds;
+      if (seconds > kLongEnoughSeconds) break;
+    }
+    send(std::span(&kFinished, 1));
+    return speed;
+  }
+
+  void follow() {
+    for (uint64_t bytes = 0; receive(std::span(&bytes, 1)), bytes != kFinished;) {
+      load_.resize(bytes);
+      if (bytes != 0) receive(std::span(load_));
+      send(std::span(&bytes, 1));
+    }
+  }
+
+ private:
+  static constexpr uint64_t kFinished = UINT64_MAX;
+
+  double round_trip(uint64_t bytes) {
+    load_.resize(bytes);
+    const Clock::time_point start = Clock::now();
+    send(std::span(&bytes, 1));
+    if (bytes != 0) send(std::span(load_));
+    receive(std::span(&bytes, 1));
+    return seconds_since(start);
+  }
+
+  void send(auto values) { group_.wait(group_.start_send(peer_, Lane::activations, std::as_bytes(values))); }
+  void receive(auto values) {
+    group_.wait(group_.start_receive(peer_, Lane::activations, std::as_writable_bytes(values)));
+  }
+
+  Group& group_;
+  size_t peer_;
+  std::vector<std::byte> load_;
+};
+
+}  // namespace
+
+std::vector<PairSpeed> time_pairs(Group& group) {
+  std::vector<PairSpeed> speeds;
+  for (size_t low = 0; low < group.size(); ++low) {
+    for (size_t high = low + 1; high < group.size(); ++high) {
+      if (group.rank() == low) speeds.push_back(Rally(group, high).lead());
+      if (group.rank() == high) Rally(group, low).follow();
+      agree_on(group, 0);  // The others wait here, where they also relay.
+    }
+  }
+  return speeds;
+}
+
+std::vector<double> time_all_sums(Group& group, std::span<const uint64_t> bytes) {
+  std::vector<double> medians;
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (i != 0 && medians.back() > kSlowSumSeconds) break;
+    std::vector<float> values(bytes[i] / sizeof(float));
+    time_one_sum(group, values);  // Grows the buffers.
+    std::vector<double> times;
+    const Clock::time_point start = Clock::now();
+    do {
+      times.push_back(time_one_sum(group, values));
+    } while (times.size() < kMostRepeats && agree_on(group, seconds_since(start)) < kSecondsForASize);
+    medians.push_back(agree_on(group, median(times)));
+  }
+  return medians;
+}
+
+}  // namespace yoke

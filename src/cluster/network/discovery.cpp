@@ -1,0 +1,137 @@
+#include "cluster/network/discovery.h"
+
+#include <arpa/inet.h>
+#include <net/if.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <optional>
+#include <set>
+
+#include "base/clock.h"
+#include "base/interfaces.h"
+#include "cluster/wire.h"
+
+namespace yoke {
+namespace {
+
+constexpr uint32_t kDiscoveryVersion = 1;
+constexpr std::string_view kQuery = "yoke?", kAnswer = "yoke!", kEveryAddress = "0.0.0.0";
+constexpr std::string_view kPurpose = "yoke discovery";
+
+struct Query {
+  std::string nonce;
+
+  void fields(auto& visit) { visit(nonce); }
+};
+
+struct Answer {
+  std::string nonce;
+  Sighting node;  // At kEveryAddress, it is wherever the answer came from.
+
+  void fields(auto& visit) { visit(nonce, node); }
+};
+
+std::string text_of(in_addr address) {
+  std::array<char, INET_ADDRSTRLEN> text{};
+  return inet_ntop(AF_INET, &address, text.data(), text.size());
+}
+
+bool is_loopback(std::string_view host) { return host.starts_with("127.") || host == "::1"; }
+
+sockaddr_in all_hosts() {
+  return {.sin_family = AF_INET, .sin_port = htons(kNodePort), .sin_addr = {htonl(INADDR_ALLHOSTS_GROUP)}};
+}
+
+Descriptor open_datagram_socket() {
+  Descriptor opened(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (opened.number() < 0) fail("cannot open a socket for discovery: {}", system_error_text());
+  return opened;
+}
+
+// A link that is down loses the datagram, like any other.
+void send_signed(const Descriptor& socket, std::string_view kind, const auto& message, const ClusterKey& key,
+                 const sockaddr_in& to) {
+  std::string bytes = std::string(kind) + wire::encode(kDiscoveryVersion, message);
+  bytes += key.sign(kPurpose, bytes);
+  sendto(socket.number(), bytes.data(), bytes.size(), 0, reinterpret_cast<const sockaddr*>(&to), sizeof to);
+}
+
+template <class Message>
+std::optional<Message> receive_signed(const Descriptor& socket, std::string_view kind, const ClusterKey& key,
+                                      sockaddr_in& from) {
+  std::array<char, 512> buffer{};
+  socklen_t size = sizeof from;
+  const ssize_t count =
+      recvfrom(socket.number(), buffer.data(), buffer.size(), 0, reinterpret_cast<sockaddr*>(&from), &size);
+  if (count < static_cast<ssize_t>(kind.size() + ClusterKey::kSignatureBytes)) return std::nullopt;
+  const std::string_view whole(buffer.data(), count), body = whole.substr(0, count - ClusterKey::kSignatureBytes);
+  if (!body.starts_with(kind) || !key.has_signed(kPurpose, body, whole.substr(body.size()))) return std::nullopt;
+  try {
+    return wire::decode<Message>(kDiscoveryVersion, body.substr(kind.size()));
+  } catch (const Error&) {
+    return std::nullopt;  // Of another version.
+  }
+}
+
+}  // namespace
+
+std::vector<Sighting> discover_nodes(const ClusterKey& key, double most_seconds) {
+  constexpr double kLeastSeconds = 0.5, kSecondsBetweenQueries = 0.1;
+  const Descriptor socket = open_datagram_socket();
+  const Query query{random_hexadecimal(16)};
+  const std::vector<NetworkInterface> interfaces = network_interfaces();
+  std::set<Sighting> found;
+  const Clock::time_point start = Clock::now();
+  for (double next_query = 0; seconds_since(start) < (found.empty() ? most_seconds : kLeastSeconds);) {
+    if (seconds_since(start) >= next_query) {
+      for (const NetworkInterface& local : interfaces) {
+        ip_mreqn link{.imr_ifindex = static_cast<int>(if_nametoindex(local.name.c_str()))};
+        inet_pton(AF_INET, local.address.c_str(), &link.imr_address);
+        if (setsockopt(socket.number(), IPPROTO_IP, IP_MULTICAST_IF, &link, sizeof link) != 0) continue;
+        send_signed(socket, kQuery, query, key, all_hosts());
+      }
+      next_query = seconds_since(start) + kSecondsBetweenQueries;
+    }
+    pollfd readable{socket.number(), POLLIN, 0};
+    if (poll(&readable, 1, 20) <= 0) continue;
+    sockaddr_in from{};
+    std::optional<Answer> answer = receive_signed<Answer>(socket, kAnswer, key, from);
+    if (!answer || answer->nonce != query.nonce) continue;
+    if (answer->node.endpoint.host == kEveryAddress) answer->node.endpoint.host = text_of(from.sin_addr);
+    found.insert(answer->node);
+  }
+  return {found.begin(), found.end()};
+}
+
+std::vector<Endpoint> reachable_endpoints(const Endpoint& listening) {
+  if (listening.host != kEveryAddress && listening.host != "::") return {listening};
+  std::set<Endpoint> endpoints;
+  for (const NetworkInterface& local : network_interfaces()) {
+    if (!local.is_loopback) endpoints.insert({local.address, listening.port});
+  }
+  if (endpoints.empty()) return {{"127.0.0.1", listening.port}};
+  return {endpoints.begin(), endpoints.end()};
+}
+
+DiscoveryResponder::DiscoveryResponder(Sighting self, ClusterKey key)
+    : self_(std::move(self)), key_(std::move(key)), queries_(open_datagram_socket()), answers_(open_datagram_socket()) {
+  if (self_.endpoint.host == "::") self_.endpoint.host = kEveryAddress;
+  const int on = 1;
+  setsockopt(queries_.number(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  // Bound to the group, the socket hears nothing that crossed a router.
+  const sockaddr_in group = all_hosts();
+  if (bind(queries_.number(), reinterpret_cast<const sockaddr*>(&group), sizeof group) != 0) {
+    fail("cannot listen on UDP port {}: {}", kNodePort, system_error_text());
+  }
+}
+
+void DiscoveryResponder::answer() {
+  sockaddr_in from{};
+  const std::optional<Query> query = receive_signed<Query>(queries_, kQuery, key_, from);
+  if (!query || (is_loopback(self_.endpoint.host) && !is_loopback(text_of(from.sin_addr)))) return;
+  send_signed(answers_, kAnswer, Answer{query->nonce, self_}, key_, from);
+}
+
+}  // namespace yoke

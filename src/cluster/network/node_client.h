@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "cluster/network/node_protocol.h"
+#include "cluster/network/sockets.h"
+
+namespace yoke {
+
+// A head's connection to a node. Every call is bounded in time. Errors say what is wrong with the node, and leave it
+// to the caller to name it.
+class NodeClient {
+ public:
+  NodeClient(const Route& route, const ClusterKey& key, std::chrono::milliseconds time_to_connect = kTimeToConnect);
+
+  Introduction introduction(const std::string& device);
+  std::vector<Sighting> neighbours();
+  // Towards the node, from about a tenth of a second of sending.
+  double measure_bytes_per_second();
+  // Makes us the node's head, and returns the channel to our rank.
+  std::unique_ptr<Channel> claim() &&;
+
+ private:
+  void open(Descriptor socket, const ClusterKey& key);
+  template <class Reply>
+  Reply ask(const NodeRequest& request);
+
+  std::unique_ptr<Channel> channel_;
+};
+
+}  // namespace yoke
