@@ -42,7 +42,7 @@ struct Generation {
   std::string text;
   std::vector<int32_t> tokens;  // Without the stop token.
   size_t prompt_tokens = 0;
-  size_t cached_tokens = 0;  // Those of the prompt that the previous call had already computed.
+  size_t cached_tokens = 0;  // Those of the prompt that earlier calls had already computed.
   End end = End::stop;
 };
 

@@ -65,7 +65,7 @@ void run_chat(const Arguments& arguments) {
   if (!flags.parse(arguments)) return;
 
   const ModelSource source = model.locate();
-  Deployment deployment = cluster.plan(source);
+  Deployment deployment = cluster.plan(source, kConversationWorkload);
   const ModelText text = generation.load_text(source);
   text.require_chat_template();
   generation.make_request({0}, text).check(deployment.shape.vocabulary);

@@ -75,7 +75,8 @@ void run_generate(const Arguments& arguments) {
       fail<UsageError>("--system-prompt needs a chat template, and none is in use");
     tokens = text.encode_raw_prompt(prompt + prompt_flags.prefill);
   }
-  const Request request = generation.make_request(std::move(tokens), text);
+  Request request = generation.make_request(std::move(tokens), text);
+  request.reuse_cache = false;
   request.check(deployment.shape.vocabulary);
   deployment.require_context(request.prompt.size(), "the prompt");
 

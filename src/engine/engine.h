@@ -9,9 +9,15 @@
 
 namespace yoke {
 
-// A model loaded on its ranks, working on token ids. One call at a time, except for cancel().
+// For one conversation at a time. A turn keeps the snapshot that it started from, and adds two or three.
+inline constexpr Workload kConversationWorkload{.snapshots = 4};
+
+// A model loaded on its ranks, working on token ids. One call at a time, except where stated; service.h is for many
+// callers.
 class Engine {
  public:
+  // Gets each token of request `index` but its stop token, and returns whether to go on with that request.
+  using OnToken = std::function<bool(size_t index, TokenId token)>;
   // Gets the logits that follow token `index`.
   using OnLogits = std::function<void(size_t index, std::span<const float> logits)>;
 
@@ -19,17 +25,24 @@ class Engine {
 
   const Deployment& deployment() const { return deployment_; }
   std::vector<Report> reports() { return cluster_.reports(); }
+  // Why the ranks can do no more, if one has failed. Safe from any thread.
+  std::optional<std::string> failure() const { return cluster_.failure(); }
 
-  std::vector<Completion> generate(std::span<const Request> requests, const Scheduler::OnToken& on_token = {});
+  // Reads every prompt that fits before it decodes. Throws if any request fails.
+  std::vector<Completion> generate(std::span<const Request> requests, const OnToken& on_token = {});
   void score(const std::vector<TokenId>& tokens, const OnLogits& on_logits);
   // Ends generate() after the Steps in flight, until resume(). Safe from any thread and from a signal handler.
   void cancel() { cancelled_ = true; }
   void resume() { cancelled_ = false; }
 
+  // For a caller that runs the loop itself.
+  Scheduler& scheduler() { return scheduler_; }
+  // Sends the ranks all that the scheduler has for them, and returns whether any Step is in flight.
+  bool submit_steps();
+  void await_result() { scheduler_.accept(cluster_.next_result()); }
+
  private:
-  // Enough to keep every stage busy, and one waiting.
-  bool has_room_for_a_step() const { return cluster_.steps_in_flight() <= deployment_.plan.stages.size(); }
-  void discard_steps_in_flight();
+  void abandon_requests();
 
   Deployment deployment_;
   Scheduler scheduler_;

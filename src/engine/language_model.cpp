@@ -14,7 +14,7 @@ Deployment plan(ModelSource source, const LoadOptions& options) {
                                .threads = options.threads,
                                .precise = options.precise,
                                .rank_program = options.program};
-  return plan_deployment(std::move(source), cluster, {});
+  return plan_deployment(std::move(source), cluster, kConversationWorkload);
 }
 
 }  // namespace

@@ -1,146 +1,163 @@
+// Steps and their results. Who runs at all is decided in admission.cpp.
 #include "engine/scheduler.h"
 
 #include <algorithm>
 
-#include "base/error.h"
-
 namespace yoke {
 
-Scheduler::Scheduler(const StepLimits& limits, size_t window, bool has_recurrent_state)
-    : limits_(limits),
-      has_recurrent_state_(has_recurrent_state),
-      pages_(limits, window),
-      sequences_(limits.sequences) {}
-
-void Scheduler::begin(std::span<const Request> requests) {
-  if (requests.size() > sequences_.size())
-    fail("a batch of {} is past the limit of {}", requests.size(), sequences_.size());
-  cancel();  // An exception may have left sequences of a larger batch waiting for samples.
-  batch_size_ = requests.size();
-  sampling_.clear();
-  start_ = Clock::now();
-  for (SequenceId id = 0; id < requests.size(); ++id) {
-    const Request& request = requests[id];
-    Sequence& sequence = sequences_[id];
-    const auto same =
-        static_cast<size_t>(std::ranges::mismatch(request.prompt, sequence.tokens).in1 - request.prompt.begin());
-    // The last token of the prompt always runs, since its output is needed.
-    size_t cached = std::min({same, sequence.position, request.prompt.size() - 1});
-    const bool can_resume = pages_.can_resume_at(id, cached) && (!has_recurrent_state_ || cached == sequence.position);
-    if (!request.reuse_cache || !can_resume) cached = 0;
-    sequence = {request, {.cached_tokens = cached}, request.prompt, cached, 0, true};
-  }
+Scheduler::Scheduler(const StepLimits& limits, const CacheTraits& traits, size_t vocabulary, size_t stages)
+    : policy_{limits, stages, traits.has_recurrent_state}, vocabulary_(vocabulary), cache_(limits, traits) {
+  for (SequenceId slot = 0; slot < limits.sequences; ++slot) free_slots_.insert(slot);
 }
 
-void Scheduler::add_tokens(Step& step, SequenceId id, std::vector<TokenId> tokens, Output output) {
-  Sequence& sequence = sequences_[id];
-  if (sequence.position == 0) pages_.release(id, step);
-  pages_.extend(id, sequence.position, tokens.size(), step);
-  SequenceStep& entry = step.sequences.emplace_back(
-      SequenceStep{id, static_cast<uint32_t>(sequence.position), std::move(tokens), output});
-  sequence.position += entry.tokens.size();
-  if (output != Output::sample) return;
-
-  const Request& request = sequence.request;
-  entry.sampling = request.sampling;
-  if (request.sampling.has_penalties()) {
-    const size_t seen = request.penalty_context == 0 ? sequence.position : request.penalty_context;
-    const size_t first = sequence.position - std::min(seen, sequence.position);
-    entry.history.assign(sequence.tokens.begin() + static_cast<ptrdiff_t>(first), sequence.tokens.end());
-    if (sequence.awaited != 0) entry.history.push_back(kPreviousSample);
-    entry.generated_from = request.prompt.size() - std::min(first, request.prompt.size());
-  }
-  ++sequence.awaited;
+void Scheduler::flush_disk() {
+  if (disk_) disk_->flush();
 }
 
-bool Scheduler::can_decode(const Sequence& sequence) const {
-  return sequence.active && sequence.awaited <= 1 && sequence.position < limits_.context &&
-         sequence.completion.samples + sequence.awaited < sequence.request.max_tokens;
+RequestId Scheduler::add(Request request, Output output) {
+  const RequestId id = ++last_id_;
+  sequences_.emplace(id, Sequence{id, std::move(request), output});
+  queue_.insert(id);
+  return id;
+}
+
+void Scheduler::cancel(RequestId id) {
+  if (const auto found = sequences_.find(id); found != sequences_.end()) finish(found->second, FinishReason::cancelled);
+}
+
+void Scheduler::cancel_all() {
+  while (!sequences_.empty()) cancel(sequences_.begin()->first);
+}
+
+// Enough to keep every stage busy, and one waiting. A constrained stream could be in no such waiting Step, and would
+// go at half the speed of the others.
+bool Scheduler::has_room_for_a_step() const {
+  const bool is_constrained = std::ranges::any_of(
+      running_, [](const Sequence* each) { return each->request.constraint && each->is_decoding(); });
+  return flights_.size() < policy_.stages + (is_constrained ? 0 : 1);
 }
 
 std::optional<Step> Scheduler::next_step() {
-  Step step;
-  size_t room = limits_.tokens;
-  for (SequenceId id = 0; id < batch_size_ && room != 0; ++id) {
-    const Sequence& sequence = sequences_[id];
-    const std::vector<TokenId>& prompt = sequence.request.prompt;
-    if (!sequence.active || sequence.position >= prompt.size()) continue;
-    const size_t count = std::min(room, prompt.size() - sequence.position);
-    const TokenId* first = &prompt[sequence.position];
-    add_tokens(step, id, {first, first + count},
-               sequence.position + count == prompt.size() ? Output::sample : Output::none);
-    room -= count;
+  while (has_room_for_a_step()) {
+    // Commands precede a Step's tokens, so all that saves or exports a sequence comes before any sequence moves on.
+    for (Sequence* sequence : running_) save_at_passed_points(*sequence);
+    preempt_while_short();
+    admit();
+    const size_t were_running = running_.size();
+    const bool has_imports = continue_restoring();
+    Flight flight{.step = counters_.steps + 1, .has_exports = disk_ && disk_->export_some(cache_, !sequences_.empty())};
+
+    Step step;
+    for (const Turn& turn : choose_batch(running_, policy_, flight.step)) add_turn(turn, step, flight);
+    if (step.sequences.empty() && !has_imports && !flight.has_exports) {
+      if (running_.size() == were_running) break;
+      continue;  // A failure has made room for another request.
+    }
+    step.cache_commands = std::exchange(cache_.commands(), {});
+    flights_.push_back(std::move(flight));
+    ++counters_.steps;
+    return step;
   }
-  // A sequence that is ahead of the others waits for them, so that the batch stays in one Step.
-  const bool decodes = step.sequences.empty() && std::ranges::none_of(sequences_, [](const Sequence& sequence) {
-                         return sequence.active && sequence.awaited > 1;
-                       });
-  for (SequenceId id = 0; id < batch_size_ && decodes; ++id) {
-    const Sequence& sequence = sequences_[id];
-    if (can_decode(sequence)) {
-      add_tokens(step, id, {sequence.awaited != 0 ? kPreviousSample : sequence.tokens.back()}, Output::sample);
+  return std::nullopt;
+}
+
+void Scheduler::add_turn(const Turn& turn, Step& step, Flight& flight) {
+  Sequence& sequence = *turn.sequence;
+  if (!sequence.is_decoding()) counters_.prefilled_tokens += turn.tokens;
+  try {
+    step.sequences.push_back(sequence.advance(turn.tokens, vocabulary_, flight.step));
+  } catch (const std::exception& error) {
+    return fail_request(sequence, error.what());
+  }
+  const SequenceStep& entry = step.sequences.back();
+  cache_.extend(entry.sequence, entry.position, turn.tokens);
+  flight.parts.push_back({sequence.id, entry.output, sequence.run.position, entry.wants_logprobs});
+}
+
+void Scheduler::accept(StepResult result) {
+  const Flight flight = std::move(flights_.front());
+  flights_.pop_front();
+  const auto require = [](std::string_view what, size_t found, size_t expected) {
+    if (found != expected) fail("a step gave {} {}; expected {}", found, what, expected);
+  };
+  require("samples", result.samples.size(), std::ranges::count(flight.parts, Output::sample, &Flight::Part::output));
+  require("log-probabilities", result.logprobs.size(),
+          std::ranges::count(flight.parts, true, &Flight::Part::has_logprobs));
+  if (disk_ && flight.has_exports) disk_->accept(std::move(result.blocks));
+
+  size_t samples = 0, logprobs = 0;
+  for (const Flight::Part& part : flight.parts) {
+    event::Token token;
+    if (part.output == Output::sample) token.id = result.samples[samples++];
+    if (part.has_logprobs) token.logprobs = std::move(result.logprobs[logprobs++]);
+    Sequence* sequence = find_running(part.id);
+    if (sequence == nullptr || flight.step < sequence->run.first_step) continue;
+    if (part.output == Output::sample) {
+      accept_sample(*sequence, std::move(token));
+    } else {
+      accept_chunk(*sequence, part.end);
     }
   }
-  if (step.sequences.empty()) return std::nullopt;
-
-  std::vector<SequenceId>& sampling = sampling_.emplace_back();
-  for (const SequenceStep& entry : step.sequences) {
-    if (entry.output == Output::sample) sampling.push_back(entry.sequence);
-  }
-  return step;
 }
 
-void Scheduler::accept(const StepResult& result, const OnToken& on_token) {
-  const std::vector<SequenceId> sampling = std::move(sampling_.front());
-  sampling_.pop_front();
-  if (result.samples.size() != sampling.size()) {
-    fail("a step gave {} samples; expected {}", result.samples.size(), sampling.size());
-  }
-  for (size_t i = 0; i < sampling.size(); ++i) accept_sample(sampling[i], result.samples[i], on_token);
+void Scheduler::accept_chunk(Sequence& sequence, size_t end) {
+  if (end == sequence.tokens.size()) return finish(sequence, FinishReason::length);
+  if (sequence.samples() == 0)
+    events_.emplace_back(sequence.id, event::Progress{sequence.cached_tokens.value_or(0), end});
 }
 
-void Scheduler::accept_sample(SequenceId id, TokenId token, const OnToken& on_token) {
-  Sequence& sequence = sequences_[id];
-  --sequence.awaited;
-  sequence.tokens.push_back(token);
-  if (!sequence.active) return;
-  if (token == kNoToken) {
-    fail(
-        "no token can follow position {}: the logits are not finite, so the weights are probably damaged, or the bias "
-        "forbids every token",
-        sequence.tokens.size() - 1);
+void Scheduler::accept_sample(Sequence& sequence, event::Token token) {
+  const Request& request = sequence.request;
+  const TokenId id = token.id;
+  --sequence.run.awaited;
+  if (id < 0) {
+    return fail_request(sequence,
+                        fmt::format("no token can follow position {}: the logits are not finite, so the weights "
+                                    "are probably damaged, or the {} forbids every token",
+                                    sequence.tokens.size() - 1, request.constraint ? "constraint" : "bias"));
   }
-
-  Completion& completion = sequence.completion;
-  completion.last_sample_s = seconds_since(start_);
-  if (completion.samples++ == 0) completion.first_sample_s = completion.last_sample_s;
-  const auto finish = [&](FinishReason reason) { sequence.active = false, completion.finish_reason = reason; };
-  if (std::ranges::count(sequence.request.stop_tokens, token) != 0) return finish(FinishReason::stop);
-  completion.tokens.push_back(token);
-  if (on_token && !on_token(id, token)) return finish(FinishReason::cancelled);
-  if (completion.samples == sequence.request.max_tokens || sequence.tokens.size() > limits_.context) {
-    finish(FinishReason::length);
+  sequence.tokens.push_back(id);
+  ++counters_.generated_tokens;
+  if (std::ranges::count(request.stop_tokens, id) != 0) return finish(sequence, FinishReason::stop);
+  try {
+    if (request.constraint) request.constraint->accept(id);
+  } catch (const std::exception& error) {
+    return fail_request(sequence, error.what());
+  }
+  events_.emplace_back(sequence.id, std::move(token));
+  if (sequence.samples() == request.max_tokens || sequence.tokens.size() > policy_.limits.context) {
+    finish(sequence, FinishReason::length);
   }
 }
 
-void Scheduler::cancel() {
-  for (Sequence& sequence : sequences_) {
-    if (std::exchange(sequence.active, false)) sequence.completion.finish_reason = FinishReason::cancelled;
-  }
+void Scheduler::finish(Sequence& sequence, FinishReason reason) {
+  ++(reason == FinishReason::cancelled ? counters_.cancelled_requests : counters_.finished_requests);
+  end(sequence, event::Finished{reason, sequence.cached_tokens.value_or(0), sequence.samples()});
 }
 
-std::vector<Completion> Scheduler::completions() const {
-  std::vector<Completion> all(batch_size_);
-  for (size_t id = 0; id < batch_size_; ++id) all[id] = sequences_[id].completion;
+void Scheduler::fail_request(Sequence& sequence, std::string message) {
+  ++counters_.failed_requests;
+  end(sequence, event::Failed{std::move(message)});
+}
+
+void Scheduler::end(Sequence& sequence, Event event) {
+  const RequestId id = sequence.id;
+  if (queue_.erase(id) == 0) stop_running(sequence);
+  is_short_of_pages_ = false;
+  sequences_.erase(id);
+  events_.emplace_back(id, std::move(event));
+}
+
+Counters Scheduler::counters() const {
+  Counters all = counters_;
+  all.running_requests = running_.size();
+  all.queued_requests = queue_.size();
+  all.pages = cache_.pool(Store::full_pages).capacity();
+  all.used_pages = cache_.pool(Store::full_pages).used();
+  all.cached_prefixes = cache_.prefixes().size();
+  all.evictions = cache_.evictions();
+  if (disk_) all.disk_bytes = disk_->bytes(), all.disk_bytes_written = disk_->bytes_written();
   return all;
-}
-
-Step Scheduler::scoring_step(std::span<const TokenId> tokens, size_t position) {
-  sequences_[0] = {.position = position};
-  const auto chunk = tokens.subspan(position, std::min(limits_.output_rows, tokens.size() - position));
-  Step step;
-  add_tokens(step, 0, {chunk.begin(), chunk.end()}, Output::logits);
-  return step;
 }
 
 }  // namespace yoke

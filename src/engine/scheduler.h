@@ -1,61 +1,93 @@
 #pragma once
 
 #include <deque>
-#include <functional>
+#include <map>
 #include <optional>
-#include <span>
 #include <vector>
 
-#include "base/clock.h"
-#include "engine/page_accounts.h"
-#include "engine/request.h"
+#include "engine/batching.h"
 
 namespace yoke {
 
-// Turns a batch of requests into Steps, and their results into completions. It touches no rank and no tensor.
+// Turns requests into Steps, and their results into events. It touches no rank and no tensor.
 //
-// Prompts go first, in chunks. Decoding then runs one token ahead of the results, so the ranks never wait for the head.
+// Requests start in the order of their arrival, once there are a slot and the pages for their prompt. When growing
+// replies run out of pages, the youngest request goes back to the queue, and later recomputes what the cache has lost.
 class Scheduler {
  public:
-  // Gets each token of request `index` but its stop token, and returns whether to go on with that request.
-  using OnToken = std::function<bool(size_t index, TokenId token)>;
+  using Events = std::vector<std::pair<RequestId, Event>>;
 
-  // `window` is the widest sliding window, or 0.
-  Scheduler(const StepLimits& limits, size_t window, bool has_recurrent_state = false);
+  Scheduler(const StepLimits& limits, const CacheTraits& traits, size_t vocabulary, size_t stages);
 
-  // With no Step in flight. Request i takes sequence i, and whatever that still has cached.
-  void begin(std::span<const Request> requests);
-  // Nothing if all is done, or if the next Step depends on a result.
+  void keep_on_disk(DiskCacheOptions options) { disk_.emplace(std::move(options), cache_.traits()); }
+  void flush_disk();
+  void put_prompts_first(bool prompts_first) { policy_.prompts_first = prompts_first; }
+
+  // The request has been checked, and fits the context. With Output::logits it must be the only one: the results then
+  // hold the logits of its whole prompt.
+  RequestId add(Request request, Output output = Output::sample);
+  void cancel(RequestId id);  // Does nothing to one that has ended.
+  void cancel_all();
+
+  // Nothing if all is done, or if enough Steps are in flight, or if the next depends on a result.
   std::optional<Step> next_step();
   // The result of the oldest Step in flight.
-  void accept(const StepResult& result, const OnToken& on_token);
-  void cancel();
-  std::vector<Completion> completions() const;
+  void accept(StepResult result);
+  Events take_events() { return std::exchange(events_, {}); }
 
-  // A Step that returns the logits of tokens[position] onwards, as far as one chunk goes. It takes sequence 0.
-  Step scoring_step(std::span<const TokenId> tokens, size_t position);
+  Counters counters() const;
+  const PrefixCache& cache() const { return cache_; }
 
  private:
-  struct Sequence {
-    Request request;
-    Completion completion;
-    std::vector<TokenId> tokens;  // The prompt, and every sample that has come back.
-    size_t position = 0;          // How many tokens have been sent to the ranks.
-    size_t awaited = 0;           // Samples asked for that have not come back.
-    bool active = false;
+  struct Flight {
+    struct Part {
+      RequestId id;
+      Output output;
+      size_t end;
+      bool has_logprobs;
+    };
+    uint64_t step;
+    std::vector<Part> parts;
+    bool has_exports = false;
   };
 
-  bool can_decode(const Sequence& sequence) const;
-  void add_tokens(Step& step, SequenceId id, std::vector<TokenId> tokens, Output output);
-  void accept_sample(SequenceId id, TokenId token, const OnToken& on_token);
+  // In admission.cpp.
+  void admit();
+  bool waits_for_leader(const Sequence& sequence) const;
+  bool follow_a_leader(Sequence& sequence, size_t cached);
+  size_t pages_promised() const;
+  void start(Sequence& sequence, const PrefixCache::Match& match);
+  void begin_prefill(Sequence& sequence, size_t position, size_t common);
+  bool continue_restoring();
+  void save_at_passed_points(Sequence& sequence);
+  void preempt_while_short();
+  void requeue(Sequence& sequence);
+  void stop_running(Sequence& sequence);
+  Sequence* find_running(RequestId id) const;
 
-  StepLimits limits_;
-  bool has_recurrent_state_;
-  PageAccounts pages_;
-  std::vector<Sequence> sequences_;
-  size_t batch_size_ = 0;
-  std::deque<std::vector<SequenceId>> sampling_;  // For each Step in flight, who gets its samples.
-  Clock::time_point start_;
+  bool has_room_for_a_step() const;
+  void add_turn(const Turn& turn, Step& step, Flight& flight);
+  void accept_chunk(Sequence& sequence, size_t end);
+  void accept_sample(Sequence& sequence, event::Token token);
+  void finish(Sequence& sequence, FinishReason reason);
+  void fail_request(Sequence& sequence, std::string message);
+  void end(Sequence& sequence, Event event);
+
+  BatchPolicy policy_;
+  size_t vocabulary_;
+  PrefixCache cache_;
+  std::optional<DiskCache> disk_;
+
+  std::map<RequestId, Sequence> sequences_;
+  std::set<RequestId> queue_;
+  std::vector<Sequence*> running_;  // In the order of arrival.
+  std::set<SequenceId> free_slots_;
+  bool is_short_of_pages_ = false;  // For the head of the queue, until some request leaves.
+
+  std::deque<Flight> flights_;
+  RequestId last_id_ = 0;
+  Events events_;
+  Counters counters_;
 };
 
 }  // namespace yoke

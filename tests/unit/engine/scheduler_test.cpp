@@ -1,81 +1,37 @@
-#include "engine/scheduler.h"
-
+// Batching and the life of a request, on a model that is a hash.
 #include <cmath>
-#include <numeric>
 
-#include "base/range.h"
-#include "oracle/dice.h"
-#include "oracle/failure.h"
-#include "unit/engine/paged_model.h"
+#include "unit/engine/rig.h"
 
 namespace yoke {
 namespace {
 
 using testing::ElementsAre;
-using Tokens = std::vector<TokenId>;
+using testing::HasSubstr;
 
-Tokens counting(size_t count, TokenId first = 1) {
-  Tokens tokens(count);
-  std::iota(tokens.begin(), tokens.end(), first);
-  return tokens;
-}
-
-Tokens joined(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-// What the model generates, one token at a time and without a cache.
-Tokens continuation(Tokens tokens, size_t count) {
-  for (size_t i = 0; i < count; ++i) tokens.push_back(next_token(tokens));
-  return {tokens.end() - static_cast<ptrdiff_t>(count), tokens.end()};
-}
-
-// A scheduler with a rank behind it. Pools are as small as they can be.
-struct Rig {
-  static constexpr size_t kSequences = 3, kContext = 320;
-
-  explicit Rig(size_t chunk = 16, size_t window = 0)
-      : limits{chunk,
-               kSequences,
-               kSequences,
-               kContext,
-               {kSequences * kContext / kPageTokens,
-                window == 0 ? 0 : kSequences * divide_up(window + chunk + kPageTokens - 2, kPageTokens)}},
-        scheduler(limits, window),
-        rank(limits, window) {}
-
-  std::vector<Completion> generate(const std::vector<Request>& requests, const Scheduler::OnToken& on_token = {}) {
-    scheduler.begin(requests);
-    steps.clear();
-    for (std::deque<StepResult> in_flight;; in_flight.pop_front()) {
-      for (std::optional<Step> step; in_flight.size() < most_in_flight && (step = scheduler.next_step());) {
-        in_flight.push_back(rank.run(steps.emplace_back(*step)));
-      }
-      if (in_flight.empty()) return scheduler.completions();
-      scheduler.accept(in_flight.front(), on_token);
+// Allows the multiples of one more than the tokens so far.
+struct Multiples : Constraint {
+  bool fill_mask(std::span<uint32_t> mask) override {
+    if (accepted.size() == throws_at_mask) fail("no mask");
+    for (size_t token = 0; token < kPagedVocabulary && accepted.size() != forbids_at; token += accepted.size() + 1) {
+      mask[token / 32] |= 1U << token % 32;
     }
+    return true;
+  }
+  void accept(TokenId token) override {
+    if (accepted.size() == throws_at_token) fail("no token");
+    accepted.push_back(token);
   }
 
-  // Returns how much of the prompt was cached.
-  size_t expect_right(const Request& request) {
-    const Completion completion = generate({request})[0];
-    EXPECT_EQ(completion.tokens, continuation(request.prompt, request.max_tokens));
-    EXPECT_EQ(steps[0].sequences[0].position, completion.cached_tokens);
-    return completion.cached_tokens;
-  }
-
-  StepLimits limits;
-  Scheduler scheduler;
-  PagedModel rank;
-  size_t most_in_flight = 4;
-  std::vector<Step> steps;
+  Tokens accepted;
+  size_t throws_at_mask = SIZE_MAX, throws_at_token = SIZE_MAX, forbids_at = SIZE_MAX;
 };
 
 TEST(Scheduler, PromptsGoInChunksAndDecodingRunsOneAhead) {
-  Scheduler scheduler = Rig(4).scheduler;
+  Rig rig({.chunk = 4, .stages = 3});
+  Scheduler& scheduler = rig.scheduler;
   const auto next = [&] { return scheduler.next_step().value().sequences.at(0); };
-  scheduler.begin(std::vector<Request>{{counting(6), 3}});
+  scheduler.add({counting(6), 3});
   SequenceStep entry = next();
   EXPECT_TRUE(entry.position == 0 && entry.tokens == counting(4) && entry.output == Output::none);
   entry = next();
@@ -83,160 +39,189 @@ TEST(Scheduler, PromptsGoInChunksAndDecodingRunsOneAhead) {
   entry = next();
   EXPECT_TRUE(entry.position == 6 && entry.tokens == Tokens{kPreviousSample});
   EXPECT_FALSE(scheduler.next_step());
-  scheduler.accept({}, {});
+  scheduler.accept({});
   EXPECT_FALSE(scheduler.next_step());
-  scheduler.accept({{50}}, {});
+  scheduler.accept({{50}});
   EXPECT_EQ(next().position, 7);
-  scheduler.accept({{51}}, {});
+  scheduler.accept({{51}});
   EXPECT_FALSE(scheduler.next_step());  // The last token is already on its way.
-  scheduler.accept({{52}}, {});
-  EXPECT_THAT(scheduler.completions()[0].tokens, ElementsAre(50, 51, 52));
+  scheduler.accept({{52}});
+  rig.finish();
+  EXPECT_THAT(rig.outcomes[1].tokens, ElementsAre(50, 51, 52));
 }
 
-TEST(Scheduler, ABatchDecodesInOneStep) {
+TEST(Scheduler, ProgressComesFirstAndLogprobsGoToWhoAsked) {
   Rig rig;
-  rig.generate({{counting(3), 9}, {counting(40), 9}, {counting(10), 9}});
+  rig.computed({counting(100), 1});
+  const RequestId plain = rig.scheduler.add({{7}, 9});
+  const RequestId id = rig.scheduler.add({.prompt = counting(100) + counting(100), .max_tokens = 2, .top_logprobs = 0});
+  rig.finish();
+  const std::vector<Event>& events = rig.outcomes[id].events;
+  ASSERT_EQ(events.size(), 4);
+  EXPECT_THAT(std::get<event::Progress>(events[0]), testing::FieldsAre(100, 100));
+  EXPECT_EQ(std::get<event::Token>(events[2]).logprobs.value_or(Logprobs()).sampled, -201);
+  EXPECT_THAT(std::get<event::Finished>(events[3]), testing::FieldsAre(FinishReason::length, 100, 2));
+  EXPECT_FALSE(std::get<event::Token>(rig.outcomes[plain].events[3]).logprobs);
+  const RequestId longer = rig.scheduler.add({counting(300, 500), 1});
+  rig.finish();
+  EXPECT_THAT(std::get<event::Progress>(rig.outcomes[longer].events[2]), testing::FieldsAre(0, 256));
+}
+
+TEST(Scheduler, AWholeBatchReadsItsPromptsAndThenDecodesInOneStep) {
+  Rig rig({.chunk = 16});
+  rig.scheduler.put_prompts_first(true);
+  for (const size_t length : {3, 40, 10}) rig.scheduler.add({counting(length), 9});
+  rig.finish();
   ASSERT_EQ(rig.steps.size(), 4 + 8);
   for (size_t i = 4; i < rig.steps.size(); ++i) EXPECT_EQ(rig.steps[i].sequences.size(), 3);
-  EXPECT_FAILURE(rig.generate(std::vector(4, Request{{1}})), "a batch of 4");
+}
+
+TEST(Scheduler, ALongPromptStallsNeitherAStreamNorAShortPrompt) {
+  Rig rig({.chunk = 512});
+  const RequestId stream = rig.scheduler.add({counting(5), 100});
+  rig.turns(3);
+  const RequestId large = rig.scheduler.add({counting(9000, 10), 1});
+  rig.turns(10);
+  const RequestId small = rig.scheduler.add({counting(50, 20), 5});
+  rig.turns(7);
+  EXPECT_EQ(rig.outcomes[stream].tokens.size(), 20);
+  EXPECT_TRUE(rig.outcomes[small].finished);
+  for (const Step& step : rig.steps) {
+    for (const SequenceStep& each : step.sequences) EXPECT_LE(each.tokens.size(), 128);
+  }
+  rig.finish();
+  EXPECT_EQ(rig.outcomes[large].tokens, continuation(counting(9000, 10), 1));
+}
+
+// A Step that needs the sample of one of the last stages - 1 would leave the first stage idle.
+TEST(Scheduler, StreamsAndPromptsFillAPipeline) {
+  for (const auto& [streams, prompt] : {std::pair{6, 1}, {3, 1}, {1, 5000}}) {
+    Rig rig({.sequences = 8, .stages = 3});
+    for (int i = 0; i < streams; ++i) rig.scheduler.add({{i}, 200});
+    rig.scheduler.add({counting(prompt), 1});
+    rig.turns(40);
+    std::map<SequenceId, size_t> last_steps, counts;
+    for (size_t i = 10; i < 40; ++i) {
+      for (const SequenceStep& each : rig.steps.at(i).sequences) {
+        if (each.output != Output::sample) continue;
+        EXPECT_GE(i - std::exchange(last_steps[each.sequence], i), 3);
+        ++counts[each.sequence];
+      }
+    }
+    EXPECT_THAT(counts, testing::AllOf(testing::SizeIs(streams), testing::Each(testing::Pair(testing::_, 10))));
+  }
 }
 
 TEST(Scheduler, AStopTokenEndsARequestAndIsLeftOut) {
   const Tokens prompt = counting(5), expected = continuation(prompt, 9);
-  Tokens streamed;
-  const auto completions =
-      Rig().generate({{.prompt = prompt, .stop_tokens = {expected[3]}}, {prompt, 9}}, [&](size_t index, TokenId token) {
-        if (index == 0) streamed.push_back(token);
-        return true;
-      });
-  EXPECT_EQ(completions[0].tokens, continuation(prompt, 3));
-  EXPECT_EQ(streamed, completions[0].tokens);
-  EXPECT_EQ(completions[0].samples, 4);
-  EXPECT_EQ(completions[0].finish_reason, FinishReason::stop);
-  EXPECT_EQ(completions[1].tokens, expected);
-  EXPECT_EQ(completions[1].finish_reason, FinishReason::length);
+  Rig rig;
+  rig.scheduler.add({.prompt = prompt, .stop_tokens = {expected[3]}});
+  rig.scheduler.add({prompt, 9});
+  rig.finish();
+  EXPECT_EQ(rig.outcomes[1].tokens, continuation(prompt, 3));
+  EXPECT_THAT(rig.outcomes[1].finished, testing::Optional(testing::FieldsAre(FinishReason::stop, 0, 4)));
+  EXPECT_EQ(rig.outcomes[2].tokens, expected);
 }
 
 TEST(Scheduler, TheContextEndsARequest) {
   for (const size_t room : {0, 1, 5}) {
-    const Tokens prompt = counting(Rig::kContext - room);
-    const Completion completion = Rig().generate({{prompt}})[0];
-    EXPECT_EQ(completion.tokens, continuation(prompt, room + 1));  // The last sample needs no place in the cache.
-    EXPECT_EQ(completion.finish_reason, FinishReason::length);
-  }
-}
-
-TEST(Scheduler, TheCallbackCancelsOneRequestAndCancelEndsAll) {
-  Rig rig;
-  size_t calls = 0;
-  const auto completions = rig.generate({{{1}}, {{2}}, {{3}, 1}}, [&](size_t index, TokenId) {
-    if (++calls == 7) rig.scheduler.cancel();
-    return index != 0;
-  });
-  EXPECT_EQ(calls, 7);
-  EXPECT_EQ(completions[0].tokens, continuation({1}, 1));
-  EXPECT_EQ(completions[1].tokens, continuation({2}, 5));
-  EXPECT_EQ(completions[0].finish_reason, FinishReason::cancelled);
-  EXPECT_EQ(completions[1].finish_reason, FinishReason::cancelled);
-  EXPECT_EQ(completions[2].finish_reason, FinishReason::length);
-}
-
-TEST(Scheduler, ASmallerBatchRunsAfterOneThatEndedInAnException) {
-  Rig rig;
-  EXPECT_FAILURE(rig.generate({{{1}}, {{2}}}, [](size_t, TokenId) -> bool { fail("from the callback"); }), "callback");
-  rig.expect_right({{1, 7}, 9});
-}
-
-TEST(Scheduler, BadResultsAreErrors) {
-  Scheduler scheduler = Rig().scheduler;
-  scheduler.begin(std::vector<Request>{{counting(6)}});
-  scheduler.next_step();
-  scheduler.next_step();
-  EXPECT_FAILURE(scheduler.accept({{kNoToken}}, {}), "no token can follow position 6");
-  EXPECT_FAILURE(scheduler.accept({{1, 2}}, {}), "2 samples; expected 1");
-}
-
-TEST(Scheduler, ReusesTheCommonPrefix) {
-  Rig rig;
-  const Tokens prompt = counting(100), answered = joined(prompt, continuation(prompt, 5));
-  EXPECT_EQ(rig.expect_right({prompt, 5}), 0);
-  EXPECT_EQ(rig.expect_right({joined(answered, {7, 8}), 5}), 104);  // The last sample never ran.
-  EXPECT_EQ(rig.expect_right({prompt, 5}), 99);
-  EXPECT_EQ(rig.expect_right({joined(counting(30), counting(50)), 5}), 30);
-  EXPECT_EQ(rig.expect_right({.prompt = prompt, .max_tokens = 5, .reuse_cache = false}), 0);
-}
-
-TEST(Scheduler, StartsAfreshWhereTheWindowHasMovedOn) {
-  Rig rig(16, 20);
-  rig.expect_right({counting(200), 5});
-  EXPECT_EQ(rig.expect_right({counting(190), 5}), 189);
-  EXPECT_EQ(rig.expect_right({counting(100), 5}), 0);
-}
-
-TEST(Scheduler, ScoringGoesInChunksAndForgetsWhatWasCached) {
-  Rig rig;
-  rig.expect_right({counting(10), 2});
-  const Tokens text = counting(5, 50);
-  for (const auto& [position, count] : {std::pair{0, 3}, {3, 2}}) {
-    const Step step = rig.scheduler.scoring_step(text, position);
-    rig.rank.run(step);
-    EXPECT_EQ(step.sequences.at(0).tokens, counting(count, 50 + position));
-    EXPECT_EQ(step.sequences[0].output, Output::logits);
-  }
-  EXPECT_EQ(rig.expect_right({counting(10), 2}), 0);
-}
-
-TEST(Scheduler, HistoriesHoldTheLatestTokensAndMarkThoseGenerated) {
-  const Tokens prompt = counting(6), all = joined(prompt, continuation(prompt, 8));
-  for (const size_t in_flight : {1, 4}) {
-    for (const size_t context : {0, 1, 4, 9}) {
-      Rig rig;
-      rig.most_in_flight = in_flight;
-      rig.generate({{prompt, 8, {.presence_penalty = 1}, context}, {prompt, 8}});
-      ASSERT_EQ(rig.steps.size(), 8);
-      for (size_t end = 6; const Step& step : rig.steps) {
-        const size_t first = context == 0 ? 0 : end - std::min(end, context);
-        Tokens history = step.sequences.at(0).history;
-        if (history.back() == kPreviousSample) history.back() = all[end - 1];
-        EXPECT_EQ(history, Tokens(&all[first], &all[end]));
-        EXPECT_EQ(step.sequences[0].generated_from, first < 6 ? 6 - first : 0);
-        EXPECT_THAT(step.sequences.at(1).history, ElementsAre());
-        ++end;
-      }
+    Rig rig({.pages = 5});
+    const Tokens prompt = counting(rig.limits.context - room);
+    for (const RequestId id : {rig.scheduler.add({prompt}), rig.scheduler.add({prompt})}) {
+      rig.finish();
+      EXPECT_EQ(rig.outcomes[id].tokens, continuation(prompt, room + 1));  // The last sample needs no place.
     }
   }
 }
 
-// Prompts begin with some of what their sequence last saw, and requests end in every way.
-TEST(Scheduler, RandomConversationsMatchPlainGeneration) {
-  Dice dice;
-  for (int trial = 0; trial < 60; ++trial) {
-    const size_t chunk = dice.from_to(3, 100);
-    Rig rig(chunk, trial % 3 == 0 ? 0 : dice.from_to(1, 140));
-    rig.most_in_flight = dice.from_to(1, 5);
-    std::array<Tokens, Rig::kSequences> seen;
-    for (int turn = 0; turn < 8; ++turn) {
-      std::vector<Request> requests(dice.from_to(1, Rig::kSequences));
-      std::vector<Tokens> expected;
-      std::array<size_t, Rig::kSequences> until_cancelled{};
-      for (size_t i = 0; i < requests.size(); ++i) {
-        if (dice.below(2) == 0 || seen[i].size() > 200)
-          seen[i].resize(std::min<size_t>(dice.below(200), seen[i].size()));
-        const size_t added = dice.from_to(seen[i].empty() ? 1 : 0, 80), count = dice.from_to(1, 30),
-                     ending = dice.below(3);
-        const Tokens prompt = joined(seen[i], counting(added, turn * 100));
-        const Tokens longer = continuation(prompt, count + 1);
-        requests[i] = {prompt, ending == 0 ? count : 40};
-        Tokens& answer = expected.emplace_back(longer.begin(), longer.end() - 1);
-        if (ending == 1)
-          requests[i].stop_tokens = {longer.back()},
-          answer.erase(std::ranges::find(answer, longer.back()), answer.end());
-        if (ending == 2) until_cancelled[i] = count;
-        seen[i] = joined(prompt, longer);
-      }
-      const auto completions = rig.generate(requests, [&](size_t i, TokenId) { return --until_cancelled[i] != 0; });
-      for (size_t i = 0; i < requests.size(); ++i)
-        ASSERT_EQ(completions[i].tokens, expected[i]) << trial << ", " << turn;
+TEST(Scheduler, ACancelledRequestGetsNoMoreWork) {
+  Rig rig({.sequences = 1});
+  for (const TokenId token : {1, 2, 3}) rig.scheduler.add({{token}, 20});
+  rig.turns(5);
+  const size_t steps = rig.steps.size();
+  rig.scheduler.cancel(1);
+  rig.scheduler.cancel(2);
+  rig.finish();
+  EXPECT_EQ(rig.steps.size(), steps + 20);
+  EXPECT_EQ(rig.outcomes[1].tokens, continuation({1}, 5));
+  EXPECT_THAT(rig.outcomes[2].finished, testing::Optional(testing::FieldsAre(FinishReason::cancelled, 0, 0)));
+  EXPECT_EQ(rig.outcomes[3].tokens, continuation({3}, 20));
+}
+
+TEST(Scheduler, AConstraintSeesEachTokenBeforeTheNextMaskAndKeepsUpWithTheBatch) {
+  Rig rig;
+  const auto constraint = std::make_shared<Multiples>();
+  rig.scheduler.add({.prompt = {1}, .max_tokens = 20, .constraint = constraint});
+  rig.scheduler.add({{2}, 20});
+  rig.finish();
+  EXPECT_EQ(rig.steps.size(), 20);
+  EXPECT_EQ(constraint->accepted, rig.outcomes[1].tokens);
+  for (TokenId i = 0; i < 20; ++i) EXPECT_EQ(constraint->accepted.at(i) % (i + 1), 0);
+  EXPECT_EQ(rig.outcomes[2].tokens, continuation({2}, 20));
+}
+
+TEST(Scheduler, OneRequestsFailureSparesTheRest) {
+  for (const size_t sequences : {1, 4}) {
+    Rig rig({.traits = kRecurrent, .sequences = sequences});
+    for (const auto fault : {&Multiples::throws_at_mask, &Multiples::throws_at_token, &Multiples::forbids_at}) {
+      const auto constraint = std::make_shared<Multiples>();
+      (*constraint).*fault = 3;
+      rig.scheduler.add({.prompt = {1}, .constraint = constraint});
+    }
+    rig.scheduler.add({{2}, 20});
+    rig.finish();
+    EXPECT_EQ(rig.outcomes[1].failure, "no mask");
+    EXPECT_EQ(rig.outcomes[2].failure, "no token");
+    EXPECT_THAT(rig.outcomes[3].failure, HasSubstr("no token can follow position 3"));
+    EXPECT_EQ(rig.outcomes[4].tokens, continuation({2}, 20));
+  }
+}
+
+TEST(Scheduler, AResultOfTheWrongSizeIsAnError) {
+  Rig rig;
+  rig.scheduler.add({counting(6)});
+  rig.scheduler.next_step();
+  EXPECT_FAILURE(rig.scheduler.accept({{1, 2}}), "2 samples; expected 1");
+}
+
+TEST(Scheduler, RepliesThatOutgrowThePagesArePreemptedAndGoOnUnchanged) {
+  for (const CacheTraits& traits : {kDense, kWindowed, kRecurrent, kUnshared}) {
+    for (const bool prompts_first : {false, true}) {
+      Rig rig({.traits = traits, .pages = 10, .stages = prompts_first ? 3U : 1U});
+      rig.scheduler.put_prompts_first(prompts_first);
+      for (TokenId i = 1; i <= 4; ++i) rig.scheduler.add({counting(40, i), 400});
+      rig.finish();
+      for (TokenId i = 1; i <= 4; ++i) EXPECT_EQ(rig.outcomes[i].tokens, continuation(counting(40, i), 400));
+      EXPECT_THAT(rig.scheduler.counters().preemptions, testing::AllOf(testing::Ge(3), testing::Le(12)));
+    }
+  }
+}
+
+TEST(Scheduler, ScoringGoesInChunksOfTheOutputRows) {
+  Rig rig;
+  rig.scheduler.add({.prompt = counting(6), .reuse_cache = false}, Output::logits);
+  rig.finish();
+  ASSERT_EQ(rig.steps.size(), 2);
+  EXPECT_EQ(rig.steps[1].sequences.at(0).tokens, counting(2, 5));
+  for (const Step& step : rig.steps) EXPECT_EQ(step.sequences.at(0).output, Output::logits);
+}
+
+TEST(Scheduler, HistoriesHoldTheLatestTokensAndMarkThoseGenerated) {
+  const Tokens prompt = counting(6), all = prompt + continuation(prompt, 8);
+  for (const size_t context : {0, 1, 4, 9}) {
+    Rig rig;
+    rig.scheduler.add({prompt, 8, {.presence_penalty = 1}, context});
+    rig.scheduler.add({prompt, 8});
+    rig.finish();
+    ASSERT_EQ(rig.steps.size(), 8);
+    for (size_t end = 6; const Step& step : rig.steps) {
+      const size_t first = context == 0 ? 0 : end - std::min(end, context);
+      Tokens history = step.sequences.at(0).history;
+      if (history.back() == kPreviousSample) history.back() = all[end - 1];
+      EXPECT_EQ(history, Tokens(&all[first], &all[end]));
+      EXPECT_EQ(step.sequences[0].generated_from, first < 6 ? 6 - first : 0);
+      EXPECT_THAT(step.sequences.at(1).history, ElementsAre());
+      ++end;
     }
   }
 }
@@ -248,6 +233,7 @@ TEST(Request, SettingsOutOfRangeAreNamed) {
   EXPECT_USAGE_ERROR((Request{{1}, 0}.check(10)), "max-tokens is 0");
   EXPECT_USAGE_ERROR(Request{{10}}.check(10), "token id 10");
   EXPECT_USAGE_ERROR(Request{{kPreviousSample}}.check(10), "token id -1");
+  EXPECT_USAGE_ERROR((Request{.prompt = {1}, .top_logprobs = 21}.check(10)), "top-logprobs is 21");
   EXPECT_USAGE_ERROR(check({.temperature = std::nanf("")}), "the temperature is nan");
   EXPECT_USAGE_ERROR(check({.top_p = 1.5F}), "top-p is 1.5");
   EXPECT_USAGE_ERROR(check({.min_p = -1}), "min-p is -1");

@@ -255,6 +255,38 @@ TEST(Sampler, ANanAnywhereGivesNoToken) {
   }
 }
 
+TEST(Sampler, AMaskLeavesOnlyItsTokens) {
+  Row row(600);
+  row[100] = 50;
+  std::vector<uint32_t> allowed(11);  // Tokens past its end are forbidden too.
+  allowed[335 / 32] = 1U << 335 % 32;
+  Step step;
+  for (const Sampling& sampling : {Sampling(), Sampling{.temperature = 1}, Sampling{.temperature = 1, .top_k = 9},
+                                   Sampling{.logit_bias = {{7, 99}}, .temperature = 1, .top_p = 0.5F}}) {
+    step.sequences.emplace_back(sampled(sampling)).allowed = allowed;
+  }
+  step.sequences.emplace_back(sampled({})).allowed = {0};
+  step.sequences.push_back(sampled({}));
+  on_every_split(step, std::vector(step.sequences.size(), row), [](const StepResult& result) {
+    EXPECT_THAT(result.samples, ElementsAre(335, 335, 335, 335, kNoToken, 100));
+  });
+}
+
+TEST(Sampler, LogprobsAreTheModelsOwn) {
+  Row row(600, 3);  // In proportion: 1 for each, but 100 and 302 for two of them, which makes 1000.
+  row[5] += std::log(100.F), row[500] += std::log(302.F);
+  Step step{{}, {sampled({.logit_bias = {{335, 9}}}), sampled({}), sampled({})}};
+  step.sequences[0].wants_logprobs = step.sequences[2].wants_logprobs = true;
+  step.sequences[0].top_logprobs = 2;
+  const auto near = [](float probability) { return testing::FloatNear(std::log(probability), 1e-5F); };
+  on_every_split(step, {row, Row(600), row}, [&](const StepResult& result) {
+    EXPECT_THAT(result.samples, ElementsAre(335, 0, 500));
+    const auto top = ElementsAre(testing::Pair(500, near(0.302F)), testing::Pair(5, near(0.1F)));
+    EXPECT_THAT(result.logprobs,
+                ElementsAre(testing::FieldsAre(near(0.001F), top), testing::FieldsAre(near(0.302F), ElementsAre())));
+  });
+}
+
 TEST(Sampler, ForbiddenTokensAreNeverDrawn) {
   Row row(600, -kInfinity);
   expect_always(row, kNoToken);
