@@ -16,7 +16,7 @@ export PYTHONNOUSERSITE := 1
 
 .NOTPARALLEL:
 .PHONY: build demo test test-sanitize test-full lint format bench bench-memory accuracy clean configure \
-        setup-build setup-mlx setup-test setup-lint
+        setup-build setup-mlx setup-xgrammar setup-test setup-lint
 
 build: configure
 	$(CMAKE) --build build --target yoke
@@ -29,7 +29,7 @@ test: configure setup-test
 	$(CTEST) --test-dir build
 	$(PYTEST) $(TEST_FILTER)
 
-test-sanitize: setup-build setup-mlx setup-test
+test-sanitize: setup-build setup-mlx setup-xgrammar setup-test
 	@$(CONFIGURE) --preset sanitize
 	$(CMAKE) --build build-sanitize
 	$(CTEST) --test-dir build-sanitize
@@ -59,8 +59,10 @@ accuracy: build setup-test
 clean:
 	rm -rf build build-sanitize
 
-configure: setup-build setup-mlx
+configure: setup-build setup-mlx setup-xgrammar
 	@$(CONFIGURE) --preset release
 
-setup-build setup-mlx setup-test setup-lint: setup-%:
+setup-xgrammar: setup-build
+
+setup-build setup-mlx setup-xgrammar setup-test setup-lint: setup-%:
 	@scripts/setup.sh $*

@@ -20,3 +20,7 @@ yoke_find_library(httplib httplib.h)
 yoke_find_library(pcre2 pcre2.h pcre2-8)
 yoke_find_library(utf8proc utf8proc.h utf8proc)
 yoke_find_library(ucx ucp/api/ucp.h ucp ucs)
+
+# No distribution packages XGrammar's C++ library, so scripts/setup.sh builds it.
+list(APPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/xgrammar)
+yoke_find_library(xgrammar xgrammar/xgrammar.h xgrammar)

@@ -6,6 +6,8 @@ cd "$(dirname "$0")/.."
 readonly rattler_requirement="py-rattler==0.30.0"
 # Its makers' wheel holds MLX's headers, library and CMake package, and no Python.
 readonly mlx_requirement="mlx-cpu==0.32.5"
+# Only the source archive holds XGrammar's C++ library.
+readonly xgrammar_requirement="xgrammar==0.2.9 --hash=sha256:87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90"
 
 die() {
   echo "error: $*" >&2
@@ -28,14 +30,24 @@ conda_specs() {
 
 # All that an environment's contents depend on. That includes its place, which is written into its programs.
 pins() {
+  if [[ $name == xgrammar ]]; then
+    echo "$xgrammar_requirement"
+    grep -v '^#' cmake/xgrammar/CMakeLists.txt
+    return
+  fi
   echo "$prefix"
   if [[ $name == mlx ]]; then echo "$mlx_requirement"; else conda_specs; fi
   if [[ -n $pip_file ]]; then grep -v '^#' "$pip_file"; fi
 }
 
-pip_install() {
+# Takes a Python, and then pip's arguments.
+run_pip() {
   PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONNOUSERSITE=1 \
-    "$1" -m pip install --quiet --only-binary :all: --no-warn-script-location "${@:2}"
+    "$1" -m pip "${@:2}"
+}
+
+pip_install() {
+  run_pip "$1" install --quiet --only-binary :all: --no-warn-script-location "${@:2}"
 }
 
 # Prints a Python that is new enough for py-rattler and has pip. One that has only ensurepip gets a virtual environment.
@@ -76,22 +88,41 @@ create_environment() {
   PYTHONPATH="$scratch/packages" "$python" scripts/create_environment.py "$@"
 }
 
+# Prints a Python with pip. If the system has none, it comes from conda-forge.
+any_python_with_pip() {
+  if (python_with_pip) 2>/dev/null; then return; fi
+  create_environment "$scratch/python" python=3.13 pip >&2 || return
+  echo "$scratch/python/bin/python"
+}
+
 install_mlx() {
   local python
-  if ! python=$(python_with_pip 2>/dev/null); then
-    create_environment "$scratch/python" python=3.13 pip || return
-    python=$scratch/python/bin/python
-  fi
+  python=$(any_python_with_pip) || return
   pip_install "$python" --no-deps --target "$prefix" "$mlx_requirement"
+}
+
+install_xgrammar() {
+  local python tools=$PWD/.deps/build/bin
+  [[ -x $tools/cmake ]] || die "found no CMake in .deps/build. Run 'scripts/setup.sh build' first."
+  mkdir -p "$scratch/source"
+  python=$(any_python_with_pip)
+  echo "$xgrammar_requirement" >"$scratch/requirements.txt"
+  run_pip "$python" download --quiet --no-deps --no-binary xgrammar --dest "$scratch" --requirement "$scratch/requirements.txt"
+  tar -xzf "$scratch"/xgrammar-*.tar.gz --directory "$scratch/source" --strip-components 1
+  "$tools/cmake" -S cmake/xgrammar -B "$scratch/build" -G Ninja -DSOURCE="$scratch/source" \
+    -DCMAKE_INSTALL_PREFIX="$prefix" -DCMAKE_MAKE_PROGRAM="$tools/ninja" -DCMAKE_CXX_COMPILER_LAUNCHER="$tools/ccache" >/dev/null
+  "$tools/cmake" --build "$scratch/build"
+  "$tools/cmake" --install "$scratch/build" >/dev/null
+  find "$prefix/include" -type f -exec touch {} +
 }
 
 case "$#:${1:-}" in
   1:build) conda_file=environment.yml pip_file= ;;
   1:test) conda_file=environment-test.yml pip_file=tests/requirements.txt ;;
   1:lint) conda_file=environment-lint.yml pip_file= ;;
-  1:mlx) conda_file= pip_file= ;;
+  1:mlx | 1:xgrammar) conda_file= pip_file= ;;
   *)
-    echo "usage: scripts/setup.sh build|test|lint|mlx" >&2
+    echo "usage: scripts/setup.sh build|test|lint|mlx|xgrammar" >&2
     exit 2
     ;;
 esac
@@ -118,6 +149,11 @@ if [[ $name == mlx ]]; then
     echo "Going on without --device mlx: $mlx_requirement could not be installed (it needs Linux with glibc 2.35)." \
       "Remove .deps/mlx to try again." >&2
   fi
+  pins >"$stamp"
+  exit 0
+fi
+if [[ $name == xgrammar ]]; then
+  install_xgrammar
   pins >"$stamp"
   exit 0
 fi

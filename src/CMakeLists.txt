@@ -11,8 +11,7 @@ yoke_library(yoke_tokenizer text/tokenizer yoke_base pcre2 utf8proc)
 yoke_library(yoke_jinja text/jinja yoke_base utf8proc)
 yoke_library(yoke_chat text/chat yoke_jinja)
 yoke_library(yoke_reply text/reply yoke_chat)
-add_library(yoke_grammar INTERFACE)
-target_link_libraries(yoke_grammar INTERFACE yoke_reply yoke_tokenizer)
+yoke_library(yoke_grammar text/grammar yoke_reply yoke_tokenizer xgrammar)
 
 yoke_library(yoke_comm comm yoke_base ucx)
 target_compile_options(yoke_comm PRIVATE $<$<CONFIG:Release>:-O3>)  # The sums rely on the vectoriser.

@@ -2,86 +2,37 @@
 
 #include <string>
 
-#include "base/error.h"
-#include "base/json.h"
+#include "text/chat/request_field.h"
 
 namespace yoke {
 namespace {
 
 using Type = Json::value_t;
+using Field = RequestField;
 
-const char* type_phrase(Type type) {
-  switch (type) {
-    case Type::null:
-      return "null";
-    case Type::object:
-      return "an object";
-    case Type::array:
-      return "an array";
-    case Type::string:
-      return "a string";
-    case Type::boolean:
-      return "a boolean";
-    default:
-      return "a number";
-  }
-}
-
-// A place in the request, with its path for error messages.
-struct Field {
-  const Json* value;
-  std::string path;
-
-  bool is(Type type) const { return value != nullptr && value->type() == type; }
-  size_t size() const { return value != nullptr ? value->size() : 0; }
-  Field member(const char* key) const { return {find_field(*value, key), path.empty() ? key : path + "." + key}; }
-  Field item(size_t index) const { return {&(*value)[index], fmt::format("{}[{}]", path, index)}; }
-
-  [[noreturn]] void refuse(std::string_view expected) const {
-    fail<UsageError>("{} is {}, expected {}", path.empty() ? "the request" : path,
-                     value != nullptr ? type_phrase(value->type()) : "missing", expected);
-  }
-  void require(Type type) const {
-    if (!is(type)) refuse(type_phrase(type));
-  }
-  void allow(Type type) const {
-    if (value != nullptr) require(type);
-  }
-};
-
-void check_content(const Field& content) {
+void check_content(const Field& content, bool may_think) {
   if (content.value == nullptr || content.is(Type::string)) return;
   if (!content.is(Type::array)) content.refuse("a string, an array of text parts or null");
   for (size_t i = 0; i < content.size(); ++i) {
     const Field part = content.item(i);
     part.require(Type::object);
-    const Field type = part.member("type");
-    type.require(Type::string);
-    if (const auto& name = type.value->get_ref<const std::string&>(); name != "text") {
+    const std::string& name = part.member("type").text();
+    if (name != "text" && !(name == "thinking" && may_think)) {
       fail<UsageError>("{} has the type '{:.80}', which is not supported: send only parts of the type 'text'",
                        part.path, name);
     }
-    part.member("text").require(Type::string);
+    part.member(name.c_str()).require(Type::string);
   }
-}
-
-// Tools and tool calls hold their name and details under "function", or directly.
-Field function_of(const Field& entry) {
-  entry.require(Type::object);
-  const Field function = entry.member("function");
-  function.allow(Type::object);
-  return function.value != nullptr ? function : entry;
 }
 
 void check_message(const Field& message) {
   message.require(Type::object);
-  message.member("role").require(Type::string);
-  check_content(message.member("content"));
+  check_content(message.member("content"), message.member("role").text() == "assistant");
   for (const char* key : {"name", "tool_call_id", "reasoning_content"}) message.member(key).allow(Type::string);
   const Field calls = message.member("tool_calls");
   calls.allow(Type::array);
   for (size_t i = 0; i < calls.size(); ++i) {
-    const Field function = function_of(calls.item(i));
+    const Field function = calls.item(i).function();
     function.member("name").require(Type::string);
     const Field arguments = function.member("arguments");
     if (arguments.value != nullptr && !arguments.is(Type::object) && !arguments.is(Type::string)) {
@@ -119,7 +70,7 @@ void check_chat_request(const Json& request) {
   const Field tools = body.member("tools");
   tools.allow(Type::array);
   for (size_t i = 0; i < tools.size(); ++i) {
-    const Field tool = tools.item(i), function = function_of(tool);
+    const Field tool = tools.item(i), function = tool.function();
     if (function.value != tool.value) function.member("name").require(Type::string);
   }
 

@@ -109,7 +109,10 @@ class VariableBuilder {
     if (given.is(Kind::list) && wanted == Conventions::Content::string) {
       // Nothing goes between the parts, as in the templates that read parts themselves.
       jinja::TextBuilder joined(arena_);
-      for (const Value& part : given.items()) joined.append(part.entries().find("text")->as_text());
+      for (const Value& part : given.items()) {
+        if (part.entries().find("type")->as_text().bytes == "text")
+          joined.append(part.entries().find("text")->as_text());
+      }
       return Value::string(joined.text());
     }
     if (given.is(Kind::string) && wanted == Conventions::Content::parts) {

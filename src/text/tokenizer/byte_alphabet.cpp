@@ -1,6 +1,7 @@
 #include "text/tokenizer/byte_alphabet.h"
 
 #include <array>
+#include <charconv>
 #include <cstdint>
 
 #include "base/utf8.h"
@@ -42,6 +43,13 @@ std::optional<std::string> unspell_bytes(std::string_view spelling) {
     spelling.remove_prefix(character.bytes);
   }
   return bytes;
+}
+
+std::optional<char> fallback_byte(std::string_view spelling) {
+  if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr != &spelling[5]) return std::nullopt;
+  return static_cast<char>(byte);
 }
 
 }  // namespace yoke

@@ -1,7 +1,5 @@
 #include "text/tokenizer/detokenizer.h"
 
-#include <charconv>
-
 #include "base/utf8.h"
 #include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/parts.h"
@@ -13,13 +11,6 @@ std::string replacement_characters(size_t count) {
   std::string text;
   for (size_t i = 0; i < count; ++i) append_utf8(text, 0xFFFD);
   return text;
-}
-
-std::optional<char> fallback_byte(std::string_view spelling) {
-  if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
-  uint8_t byte = 0;
-  if (std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr != &spelling[5]) return std::nullopt;
-  return static_cast<char>(byte);
 }
 
 }  // namespace

@@ -117,6 +117,18 @@ std::optional<TokenId> Tokenizer::find(std::string_view spelling) const {
   return added != parts_->added_ids.end() ? added->second : parts_->model.vocabulary().find(spelling);
 }
 
+std::string Tokenizer::bytes_of(TokenId token) const {
+  const Decoder& decoder = parts_->decoder;
+  std::string text = decoder.replace(parts_->spelling(token), false);
+  if (decoder.bytes == Decoder::Bytes::alphabet) return unspell_bytes(text).value_or(text);
+  const std::optional<char> byte = decoder.bytes == Decoder::Bytes::fallback ? fallback_byte(text) : std::nullopt;
+  return byte ? std::string(1, *byte) : text;
+}
+
+bool Tokenizer::is_special(TokenId token) const {
+  return static_cast<size_t>(token) < size() && parts_->is_special[token];
+}
+
 size_t Tokenizer::size() const { return parts_->is_special.size(); }
 
 }  // namespace yoke

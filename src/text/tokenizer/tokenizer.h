@@ -28,6 +28,9 @@ class Tokenizer {
   std::vector<TokenId> add_special_tokens(std::vector<TokenId> tokens) const;
 
   std::optional<TokenId> find(std::string_view spelling) const;
+  // What a token adds to a text, which may be part of a character. Empty for an id that is not in use.
+  std::string bytes_of(TokenId token) const;
+  bool is_special(TokenId token) const;
   // One more than the largest id. A model's vocabulary may be padded beyond it.
   size_t size() const;
 

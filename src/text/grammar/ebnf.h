@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace yoke {
+
+// An element of a rule that matches exactly `text`.
+std::string literal(std::string_view text);
+// One element that matches any of `options`, of which there is at least one.
+std::string any_of(const std::vector<std::string>& options);
+// One element that matches `element` from `least` to `most` times.
+std::string repeated(const std::string& element, size_t least, std::optional<size_t> most);
+
+// A grammar in XGrammar's notation, written rule by rule. Throws a UsageError if it grows too large to compile.
+class Ebnf {
+ public:
+  // Returns the name of a rule with this body. Equal bodies share one.
+  std::string rule(const std::string& body);
+  // The same for a body that ends with the rule's own name, which `body` lacks.
+  std::string recursive_rule(const std::string& body);
+  // For other rules that refer to themselves.
+  std::string new_name();
+  void define(const std::string& name, const std::string& body);
+
+  // A rule for any text, perhaps empty, that holds none of `markers`.
+  std::string text_without(const std::vector<std::string>& markers);
+  // Takes in a whole grammar as XGrammar prints it, and returns the new name of its root.
+  std::string include(const std::string& grammar);
+
+  std::string with_root(const std::string& body) const { return "root ::= " + body + "\n" + text_; }
+
+ private:
+  void append(std::string_view text);
+
+  std::string text_;
+  std::map<std::string, std::string> names_;  // By body.
+  size_t count_ = 0;
+};
+
+}  // namespace yoke

@@ -1,0 +1,153 @@
+#include "text/grammar/string_patterns.h"
+
+#include <fmt/ranges.h>
+
+#include <cctype>
+#include <map>
+#include <ranges>
+
+#include "base/error.h"
+
+namespace yoke {
+namespace {
+
+std::map<std::string, std::string> format_patterns() {
+  const std::string leap_year = R"([12]\d(0[48]|[2468][048]|[13579][26])|2000)";
+  const std::string date = R"(([12]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|)"
+                           R"((0[13578]|1[02])-31)|()" +
+                           leap_year + ")-02-29)";
+  const std::string minute = R"(([01]\d|2[0-3]):[0-5]\d)";
+  const std::string time = minute + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + minute + ")";
+  const std::string hours = R"(T(\d+H(\d+M(\d+S)?)?|\d+M(\d+S)?|\d+S))";
+  const std::string label = "[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*", host = label + R"((\.)" + label + ")*";
+  const std::string word = "[a-zA-Z0-9_%+-]+", octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+  const std::string in_uri = "([a-zA-Z0-9._~!$&'()*+,;=:@/?-]|%[0-9a-fA-F]{2})*";
+  return {{"date", date},
+          {"time", time},
+          {"date-time", date + "T" + time},
+          {"duration", R"(P((\d+Y(\d+M(\d+D)?)?|\d+M(\d+D)?|\d+D)()" + hours + ")?|" + hours + R"(|\d+W))"},
+          {"email", word + R"((\.)" + word + ")*@" + host},
+          {"hostname", host},
+          {"ipv4", octet + R"((\.)" + octet + "){3}"},
+          {"ipv6", "[0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}"},
+          {"uri", "[a-z][a-z0-9+.-]*://" + host + R"((:\d{1,5})?([/?])" + in_uri + ")?(#" + in_uri + ")?"},
+          {"uuid", "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"}};
+}
+
+class PatternTranslator {
+ public:
+  PatternTranslator(const std::string& pattern, bool avoids_tags)
+      : pattern_(pattern),
+        rest_(pattern),
+        negation_(avoids_tags ? R"([^\ud800-\udfff<)" : R"([^\ud800-\udfff)"),
+        avoids_tags_(avoids_tags) {}
+
+  std::string translate() {
+    do {
+      if (!take("^")) regex_ += any_character() + "*";
+      bool is_anchored = false;
+      while (!rest_.empty() && !(depth_ == 0 && rest_[0] == '|')) {
+        is_anchored = depth_ == 0 && (rest_ == "$" || rest_.starts_with("$|")) && take("$");
+        if (!is_anchored) translate_element();
+      }
+      if (!is_anchored) regex_ += any_character() + "*";
+    } while (copy("|"));
+    if (depth_ != 0) refuse("unbalanced parentheses");
+    return regex_;
+  }
+
+ private:
+  [[noreturn]] void refuse(std::string_view what) const {
+    fail<UsageError>("the pattern '{:.200}' has {}, which cannot be enforced", pattern_, what);
+  }
+
+  bool take(std::string_view text) {
+    if (!rest_.starts_with(text)) return false;
+    rest_.remove_prefix(text.size());
+    return true;
+  }
+
+  bool copy(std::string_view text) {
+    if (!take(text)) return false;
+    regex_ += text;
+    return true;
+  }
+
+  std::string any_character() const { return negation_ + R"(\n\r\u2028\u2029])"; }
+
+  void translate_element() {
+    if (take("(?:") || (!rest_.starts_with("(?") && take("("))) {
+      if (++depth_ > kMaxDepth) refuse("too many nested groups");
+      regex_ += '(';
+    } else if (copy(")")) {
+      if (--depth_ < 0) refuse("unbalanced parentheses");
+    } else if (take(".")) {
+      regex_ += any_character();
+    } else if (take("\\S")) {
+      regex_ += negation_ + R"(\s\u001c-\u001f\u0085\u00a0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff])";
+    } else if (rest_.starts_with("\\D") || rest_.starts_with("\\W")) {
+      regex_ += negation_ + (take("\\D") ? "\\d]" : take("\\W") ? "\\w]" : "");
+    } else if (take("[")) {
+      translate_class();
+    } else {
+      check_literal();
+      copy_character();
+    }
+  }
+
+  void check_literal() const {
+    if (rest_.starts_with("(?")) refuse("a look-around, a named group or a flag");
+    if (rest_[0] == '^' || rest_[0] == '$') refuse("an anchor in its middle");
+    const bool is_escape = rest_[0] == '\\' && rest_.size() > 1;
+    const char byte = rest_[is_escape ? 1 : 0];
+    const bool is_control =
+        is_escape ? std::string_view("nrtfv").find(byte) != std::string_view::npos : byte >= 0 && byte < ' ';
+    if (!avoids_tags_ && (byte == '"' || byte == '\\' || is_control)) refuse("a character that JSON must escape");
+  }
+
+  void translate_class() {
+    const bool is_negated = take("^");
+    regex_ += is_negated ? negation_ : "[";
+    if (take("-")) regex_ += "\\-";
+    while (!copy("]")) {
+      if (rest_.empty()) refuse("an unclosed [");
+      copy_character();
+    }
+  }
+
+  void copy_character() {
+    if (copy("\\")) {
+      if (rest_.empty()) refuse("a backslash at its end");
+      const bool is_known = std::isalnum(static_cast<unsigned char>(rest_[0])) == 0 ||
+                            std::string_view("dDwWsSnrtfvxu").find(rest_[0]) != std::string_view::npos;
+      if (!is_known) refuse(fmt::format("the escape \\{}", rest_[0]));
+    }
+    copy(rest_.substr(0, 1));
+  }
+
+  static constexpr int kMaxDepth = 32;
+  const std::string& pattern_;
+  std::string_view rest_;
+  std::string negation_;  // Opens a class of all characters but some. Surrogates are not UTF-8.
+  bool avoids_tags_;
+  std::string regex_;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+std::string pattern_of_format(const std::string& format) {
+  static const std::map<std::string, std::string> kPatterns = format_patterns();
+  const auto found = kPatterns.find(format);
+  if (found == kPatterns.end()) {
+    fail<UsageError>("the format '{:.80}' cannot be enforced: remove it, or use one of {}", format,
+                     fmt::join(std::views::keys(kPatterns), ", "));
+  }
+  return "^" + found->second + "$";
+}
+
+std::string whole_string_regex(const std::string& pattern, bool avoids_tags) {
+  return PatternTranslator(pattern, avoids_tags).translate();
+}
+
+}  // namespace yoke
