@@ -79,6 +79,11 @@ class QuantizedWeights final : public WeightSource {
     return block;
   }
 
+  std::optional<RandomRecipe> random_recipe(const WeightSpec& weight) const override {
+    if (is_quantized_on_load(weight, source_->format_of(weight), format_)) return {};
+    return source_->random_recipe(weight);
+  }
+
  private:
   float largest_of(const WeightSpec& weight, size_t matrix) const {
     const auto found = magnitudes_.find(weight.name);

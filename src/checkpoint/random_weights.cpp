@@ -13,16 +13,6 @@
 namespace yoke {
 namespace {
 
-// Values are uniform in centre ± spread. A matrix's keep the variance of its input.
-struct Distribution {
-  float centre, spread;
-
-  explicit Distribution(const WeightSpec& weight) {
-    centre = weight.role == WeightRole::gain ? 1 : 0;
-    spread = weight.is_vector() ? 0.125F : std::sqrt(3.0F / static_cast<float>(weight.columns()));
-  }
-};
-
 template <class Code>
 void encode(std::span<const float> values, Code (*convert)(float), std::byte* codes) {
   for (size_t k = 0; k < values.size(); ++k) {
@@ -44,16 +34,14 @@ void fill_random(uint64_t key, size_t first, std::span<std::byte> bytes) {
   copy_part(bytes.size());
 }
 
-void fill_plain(const WeightSpec& weight, Range rows, Range columns, MatrixBlock& block) {
-  const Distribution distribution(weight);
-  const uint64_t key = hash_text(weight.name);
+void fill_plain(const RandomRecipe& recipe, Range rows, Range columns, MatrixBlock& block) {
   std::vector<int16_t> draws(columns.size());
   std::vector<float> values(columns.size());
   for (size_t row = 0; row < rows.size(); ++row) {
-    fill_random(random_bits(key, rows.begin + row), columns.begin * sizeof(int16_t),
+    fill_random(random_bits(recipe.key, rows.begin + row), columns.begin * sizeof(int16_t),
                 std::as_writable_bytes(std::span(draws)));
     for (size_t k = 0; k < values.size(); ++k) {
-      values[k] = distribution.centre + distribution.spread * 0x1p-15F * static_cast<float>(draws[k]);
+      values[k] = recipe.centre + recipe.spread * 0x1p-15F * static_cast<float>(draws[k]);
     }
     std::byte* codes = block.codes.data() + row * block.format.code_bytes(columns.size());
     if (block.format == kBf16) encode(values, bf16_from_float, codes);
@@ -69,57 +57,59 @@ float code_deviation(WeightFormat format) {
   return std::sqrt(static_cast<float>((1U << 2 * format.bits) - 1) / 12);
 }
 
-// The encoded scales that groups draw from, spread over an octave, and the biases that centre integer codes on zero.
-struct ScaleTable {
-  static constexpr size_t kSize = 16;
-  std::array<std::byte, kSize * sizeof(float)> scales{}, biases{};
-
-  ScaleTable(WeightFormat format, float typical) {
-    // E8M0 has only the powers of two on either side, which are mixed to give the same mean square.
-    const float below = std::ldexp(1.0F, std::ilogb(typical)),
-                share_above = (typical / below * typical / below - 1) / 3;
-    for (size_t i = 0; format.group != 0 && i < kSize; ++i) {
-      const float place = (static_cast<float>(i) + 0.5F) / kSize;
-      const float power = place < share_above ? 2 * below : below;
-      write_element(format.scale, scales.data(), i,
-                    format.scale == Element::e8m0 ? power : typical * 0.655F * (1 + place));
-      const float middle = static_cast<float>((1U << format.bits) - 1) / 2;
-      write_element(format.scale, biases.data(), i, -middle * read_element(format.scale, scales.data(), i));
-    }
+// Scales spread over an octave around `typical`, and the biases that centre integer codes on zero.
+void fill_scale_table(WeightFormat format, float typical, RandomRecipe& recipe) {
+  // E8M0 has only the powers of two on either side, which are mixed to give the same mean square.
+  const float below = std::ldexp(1.0F, std::ilogb(typical)), share_above = (typical / below * typical / below - 1) / 3;
+  for (size_t i = 0; i < RandomRecipe::kScales; ++i) {
+    const float place = (static_cast<float>(i) + 0.5F) / RandomRecipe::kScales;
+    const float power = place < share_above ? 2 * below : below;
+    write_element(format.scale, recipe.scales.data(), i,
+                  format.scale == Element::e8m0 ? power : typical * 0.655F * (1 + place));
+    const float middle = static_cast<float>((1U << format.bits) - 1) / 2;
+    write_element(format.scale, recipe.biases.data(), i, -middle * read_element(format.scale, recipe.scales.data(), i));
   }
-};
+}
+
+// A matrix keeps the variance of its input, in any format.
+RandomRecipe make_recipe(const WeightSpec& weight, WeightFormat format) {
+  const auto columns = static_cast<float>(weight.columns());
+  RandomRecipe recipe{hash_text(weight.name), weight.role == WeightRole::gain ? 1.0F : 0.0F,
+                      weight.is_vector() ? 0.125F : std::sqrt(3.0F / columns)};
+  if (format.is_plain()) return recipe;
+  const float step = 1 / std::sqrt(columns) / code_deviation(format);
+  const float group_scale = format == kFp8 ? 1 : format == kNvfp4 ? 256 : step;
+  recipe.row_scale = step / group_scale;
+  if (format.group != 0) fill_scale_table(format, group_scale, recipe);
+  return recipe;
+}
 
 template <size_t kBytes>
 void look_up(const std::byte* table, std::span<const std::byte> draws, std::byte* destination) {
   for (size_t i = 0; i < draws.size(); ++i) {
-    std::memcpy(destination + i * kBytes, table + std::to_integer<size_t>(draws[i]) % ScaleTable::kSize * kBytes,
+    std::memcpy(destination + i * kBytes, table + std::to_integer<size_t>(draws[i]) % RandomRecipe::kScales * kBytes,
                 kBytes);
   }
 }
 
-// Codes are random bits, and scales give the matrix the variance of a plain one.
-void fill_quantized(const WeightSpec& weight, Range rows, Range columns, MatrixBlock& block) {
+void fill_quantized(const RandomRecipe& recipe, Range rows, Range columns, MatrixBlock& block) {
   const WeightFormat format = block.format;
-  const float step = 1 / std::sqrt(static_cast<float>(weight.columns())) / code_deviation(format);
-  const float group_scale = format == kFp8 ? 1 : format == kNvfp4 ? 256 : step;
-  std::ranges::fill(block.row_scales, step / group_scale);
-  const ScaleTable table(format, group_scale);
+  std::ranges::fill(block.row_scales, recipe.row_scale);
   const size_t width = element_bytes(format.scale);
   const auto copy = width == 1 ? look_up<1> : width == 2 ? look_up<2> : look_up<4>;
 
-  const uint64_t code_key = hash_text(weight.name), scale_key = ~code_key;
   const size_t code_bytes = format.code_bytes(columns.size()), scale_bytes = format.scale_bytes(columns.size());
   std::vector<std::byte> draws(scale_bytes / width);
   for (size_t row = 0; row < rows.size(); ++row) {
     const std::span codes = std::span(block.codes).subspan(row * code_bytes, code_bytes);
-    fill_random(random_bits(code_key, rows.begin + row), format.code_bytes(columns.begin), codes);
-    if (format.code == Element::e4m3) {  // Magnitudes from 2 to 30, which leaves out NaN.
-      for (std::byte& code : codes) code = (code & std::byte{0x9F}) | std::byte{0x40};
+    fill_random(random_bits(recipe.key, rows.begin + row), format.code_bytes(columns.begin), codes);
+    if (format.code == Element::e4m3) {
+      for (std::byte& code : codes) code = static_cast<std::byte>(RandomRecipe::e4m3_code(static_cast<uint32_t>(code)));
     }
     if (format.group == 0) continue;
-    fill_random(random_bits(scale_key, rows.begin + row), columns.begin / format.group, draws);
-    copy(table.scales.data(), draws, &block.scales[row * scale_bytes]);
-    if (format.has_biases()) copy(table.biases.data(), draws, &block.biases[row * scale_bytes]);
+    fill_random(random_bits(~recipe.key, rows.begin + row), columns.begin / format.group, draws);
+    copy(recipe.scales.data(), draws, &block.scales[row * scale_bytes]);
+    if (format.has_biases()) copy(recipe.biases.data(), draws, &block.biases[row * scale_bytes]);
   }
 }
 
@@ -143,13 +133,17 @@ class RandomWeights final : public WeightSource {
 
   float largest_magnitude(const WeightSpec& weight, Range rows) const override {
     if (!format_of(weight).is_plain()) return WeightSource::largest_magnitude(weight, rows);
-    const Distribution distribution(weight);
-    return distribution.centre + distribution.spread;
+    const RandomRecipe recipe = make_recipe(weight, format_of(weight));
+    return recipe.centre + recipe.spread;
+  }
+
+  std::optional<RandomRecipe> random_recipe(const WeightSpec& weight) const override {
+    return make_recipe(weight, format_of(weight));
   }
 
   MatrixBlock read(const WeightSpec& weight, Range rows, Range columns) const override {
     MatrixBlock block(format_of(weight), rows.size(), columns.size());
-    (block.format.is_plain() ? fill_plain : fill_quantized)(weight, rows, columns, block);
+    (block.format.is_plain() ? fill_plain : fill_quantized)(make_recipe(weight, block.format), rows, columns, block);
     return block;
   }
 

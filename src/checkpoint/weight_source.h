@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/range.h"
 #include "checkpoint/matrix_block.h"
+#include "checkpoint/random_recipe.h"
 
 namespace yoke {
 
@@ -47,6 +49,8 @@ class WeightSource {
   virtual std::vector<std::string> tensors_besides(std::span<const WeightSpec> weights) const = 0;
   // The largest magnitude in `rows`. This version reads them all.
   virtual float largest_magnitude(const WeightSpec& weight, Range rows) const;
+  // How the weight is generated, if it is.
+  virtual std::optional<RandomRecipe> random_recipe(const WeightSpec& /*weight*/) const { return {}; }
 };
 
 // The largest magnitude in a block of `weight`. Throws if a value is not finite.

@@ -1,59 +1,92 @@
 #include "cluster/devices.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cuda/cuda_backend.h"
 #include "backends/mlx/mlx_backend.h"
 
 namespace yoke {
 namespace {
 
-constexpr bool kHasMlx = YOKE_HAS_MLX;
+constexpr bool kHasCuda = YOKE_HAS_CUDA, kHasMlx = YOKE_HAS_MLX;
 
-bool true_on_every_rank(Group& group, bool own) {
-  std::vector<uint8_t> answers(group.size(), own ? 1 : 0);
-  std::vector<size_t> offsets(group.size() + 1);
-  std::iota(offsets.begin(), offsets.end(), 0);
-  group.all_gather({0, group.size()}, std::as_writable_bytes(std::span(answers)), offsets);
-  return std::ranges::count(answers, 0) == 0;
+CudaDevices cuda_devices() {
+  if constexpr (kHasCuda) return find_cuda_devices();
+  return {0, "nvcc was not found when this build was configured"};
 }
 
-// MLX's ring joins only MLX ranks and has no subgroups. A rank knows only its own device and team, so all are asked.
+// A rank knows only its own device and team, so all are asked.
+template <class Answer>
+std::vector<Answer> ask_every_rank(Group& group, Answer own) {
+  std::vector<Answer> answers(group.size(), own);
+  std::vector<size_t> offsets(group.size() + 1);
+  for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = i * sizeof(Answer);
+  if (group.size() > 1) group.all_gather({0, group.size()}, std::as_writable_bytes(std::span(answers)), offsets);
+  return answers;
+}
+
+// MLX's ring joins only MLX ranks and has no subgroups.
 MlxLink agree_on_mlx_link(bool is_mlx, Range team, Group& group) {
   const bool suits_ring = is_mlx && (team.size() == 1 || team.size() == group.size());
-  return group.size() > 1 && true_on_every_rank(group, suits_ring) ? MlxLink::ring : MlxLink::group;
+  const bool all_do = std::ranges::count(ask_every_rank(group, static_cast<uint8_t>(suits_ring)), 0) == 0;
+  return group.size() > 1 && all_do ? MlxLink::ring : MlxLink::group;
 }
 
 }  // namespace
 
 std::string resolve_device(std::string_view name) {
+  if (name == "cuda" && cuda_devices().count == 0) {
+    fail<UsageError>("cannot use the device 'cuda': {}; choose auto or cpu", cuda_devices().description);
+  }
+  if (name == "cuda" || (name == "auto" && cuda_devices().count != 0)) return "cuda";
   if (name == "auto" || name == "cpu") {
     default_cpu_instruction_set();  // Refuses a bad YOKE_ISA before any rank starts.
     return "cpu";
   }
   if (name == "mlx" && kHasMlx) return "mlx";
-  fail<UsageError>("this build has no device '{}'{}; choose {}", name,
-                   name == "mlx" ? ", as MLX was not found when it was configured" : "",
-                   kHasMlx ? "auto, cpu or mlx" : "auto or cpu");
+  fail<UsageError>("this build has no device '{}'{}; choose auto, {}{}cpu", name,
+                   name == "mlx" ? ", as MLX was not found when it was configured" : "", kHasCuda ? "cuda, " : "",
+                   kHasMlx ? "mlx or " : "or ");
 }
 
 std::string describe_devices() {
   std::string devices = fmt::format("cpu ({})", default_cpu_instruction_set());
+  if constexpr (kHasCuda) {
+    const CudaDevices found = cuda_devices();
+    devices += found.count != 0 ? ", " + found.description : fmt::format(", cuda (unusable: {})", found.description);
+  }
   if constexpr (kHasMlx) devices += ", " + describe_mlx();
   return devices;
 }
 
-uint64_t device_memory(std::string_view /*device*/) { return 0; }
+uint64_t device_memory(std::string_view device) {
+  if (device != "cuda") return 0;
+  // The driver, the libraries and a chunk's activations take the rest.
+  const uint64_t installed = cuda_devices().memory_bytes;
+  return installed - std::clamp<uint64_t>(installed / 12, std::min<uint64_t>(installed / 2, 1'500'000'000), 7'000'000'000);
+}
 
-size_t preferred_step_tokens(std::string_view device) { return device == "cuda" ? 4096 : 512; }
+size_t preferred_step_tokens(std::string_view device) {
+  if (device != "cuda") return 512;
+  const uint64_t installed_gib = cuda_devices().memory_bytes >> 30;
+  return installed_gib >= 64 ? 8192 : installed_gib >= 20 ? 2048 : 1024;
+}
 
 std::unique_ptr<Backend> make_backend(std::string_view device, const Program& program, const WeightSource& weights,
                                       const BackendOptions& options, Group& group) {
-  const bool is_mlx = resolve_device(device) == "mlx";
-  [[maybe_unused]] const MlxLink link = agree_on_mlx_link(is_mlx, program.share.team, group);
+  const std::string resolved = resolve_device(device);
+  [[maybe_unused]] const MlxLink link = agree_on_mlx_link(resolved == "mlx", program.share.team, group);
+  CudaIdentity own_gpu;
+  if constexpr (kHasCuda) {
+    if (resolved == "cuda") own_gpu = cuda_identity(group.rank());
+  }
+  const std::vector<CudaIdentity> gpus = ask_every_rank(group, own_gpu);
+  if constexpr (kHasCuda) {
+    if (resolved == "cuda") return make_cuda_backend(program, weights, options, group, gpus);
+  }
   if constexpr (kHasMlx) {
-    if (is_mlx) return make_mlx_backend(program, weights, options, group, link);
+    if (resolved == "mlx") return make_mlx_backend(program, weights, options, group, link);
   }
   return make_cpu_backend(program, weights, options, group);
 }

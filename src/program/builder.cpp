@@ -188,11 +188,13 @@ Value ProgramBuilder::pick_rows(Value in) { return add(op::PickRows{new_value(wi
 
 void ProgramBuilder::sample(Value logits, std::vector<size_t> offsets) {
   require_width("the logits", width(logits), offsets.at(share().member() + 1) - offsets.at(share().member()));
+  if (share().peers != Peers::present) offsets = {0, width(logits)};
   program_.operations.emplace_back(op::Sample{logits, std::move(offsets)});
 }
 
 Value ProgramBuilder::all_sum(Value in, op::Cargo cargo) {
-  return share().team.size() == 1 ? in : add(op::AllSum{new_value_like(in), in, cargo});
+  if (share().team.size() == 1 || share().peers == Peers::absent_without_hand_offs) return in;
+  return add(op::AllSum{new_value_like(in), in, cargo});
 }
 
 Value ProgramBuilder::all_gather(Value in, std::vector<size_t> offsets) {
@@ -208,6 +210,12 @@ void ProgramBuilder::send_to_next_stage(Value in) {
     if (Share::sender_for(rank, own.team, own.next_team) == own.rank) ranks.push_back(rank);
   }
   program_.operations.emplace_back(op::Send{in, std::move(ranks)});
+}
+
+Program ProgramBuilder::finish() && {
+  Share& own = program_.share;
+  if (own.peers != Peers::present) own.team = {own.rank, own.rank + 1}, own.proportions = {1};
+  return std::move(program_);
 }
 
 Value ProgramBuilder::receive_from_previous_stage(size_t width) {

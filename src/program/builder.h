@@ -57,7 +57,7 @@ class ProgramBuilder {
   void send_to_next_stage(Value in);
   Value receive_from_previous_stage(size_t width);
 
-  Program finish() && { return std::move(program_); }
+  Program finish() &&;
 
  private:
   Value new_value(size_t width, Rows rows);

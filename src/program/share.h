@@ -18,6 +18,10 @@ enum class ExpertPlacement : uint8_t {
   split,      // Each expert's intermediate width over the team.
 };
 
+// A share can be timed without the rest of its team. Its sums are then its own terms, and a gathered row is its own
+// part repeated. A GPU still hands them to the host and back, unless told not to.
+enum class Peers : uint8_t { present, absent, absent_without_hand_offs };
+
 // One rank's part of a model. The default is the whole width on one rank.
 struct Share {
   size_t rank = 0;
@@ -29,9 +33,10 @@ struct Share {
   // Whether the members of the team get the same bits from the same inputs. Unlike devices do not, so there the first
   // member alone makes discrete choices, and shares them.
   bool team_rounds_alike = true;
+  Peers peers = Peers::present;
 
   void fields(auto& visit) {
-    visit(rank, layers, team, proportions, previous_team, next_team, experts, team_rounds_alike);
+    visit(rank, layers, team, proportions, previous_team, next_team, experts, team_rounds_alike, peers);
   }
 
   size_t member() const { return rank - team.begin; }

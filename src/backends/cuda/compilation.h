@@ -1,0 +1,70 @@
+// What the operations are compiled into, and the function that compiles each.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "backends/cuda/blas.h"
+#include "backends/cuda/cuda_backend.h"
+#include "backends/cuda/exchanger.h"
+#include "backends/cuda/row_fuser.h"
+#include "backends/cuda/sampling.h"
+#include "backends/cuda/weights.h"
+
+namespace yoke::cuda {
+
+struct Compilation {
+  Compilation(Program compiled, const WeightSource& source, BackendOptions backend_options, Group& own_group,
+              std::span<const CudaIdentity> identities);
+
+  size_t most_rows(Rows rows) const { return rows == Rows::tokens ? options.limits.tokens : options.limits.output_rows; }
+  int width(Value value) const { return static_cast<int>(program[value].width); }
+  Buffer* home(Value value) { return values[value].home; }
+  // The value in BF16 or, if not `narrow`, in FP32.
+  Buffer* operand(Value value, bool narrow);
+  // Adds a task after the row operations that are still open.
+  void add(Rows rows, const std::vector<Buffer*>& buffers, Schedule::Task task);
+
+  const Program program;
+  const BackendOptions options;
+  Group& group;
+  const Stream stream;
+  const Queue& queue = stream.queue();
+  Weights weights;
+  Cache cache;
+  Batch batch;
+  Schedule schedule;
+  Values values;
+  RowFuser fuser;
+  Exchanger exchanger;
+  std::optional<Blas> blas;
+  std::optional<DeviceSampler> sampler;
+  std::map<RotationId, Buffer*> rotations;
+  std::vector<float> gathered;  // Where the host joins the parts of an all-gather.
+  uint64_t expert_bytes_sent = 0;
+  std::set<Value> done_early;  // The results of operations that were compiled with an earlier one.
+};
+
+void compile(Compilation& c, const op::Embed& embed);
+void compile(Compilation& c, const op::Zeros& zeros);
+void compile(Compilation& c, const op::Norm& norm);
+void compile(Compilation& c, const op::Linear& linear);
+void compile(Compilation& c, const op::Gate& gate);
+void compile(Compilation& c, const op::Rope& rope);
+void compile(Compilation& c, const op::ScaleByPosition& scaling);
+void compile(Compilation& c, const op::Attention& attention);
+void compile(Compilation& c, const op::Convolution& convolution);
+void compile(Compilation& c, const op::DeltaRule& rule);
+void compile(Compilation& c, const op::Route& route);
+void compile(Compilation& c, const op::Experts& experts);
+void compile(Compilation& c, const op::Combine& combine);
+void compile(Compilation& c, const op::Mix& mix);
+void compile(Compilation& c, const op::SoftCap& cap);
+void compile(Compilation& c, const op::PickRows& pick);
+void compile(Compilation& c, const op::Sample& sample);
+void compile(Compilation& c, const op::AllSum& sum);
+void compile(Compilation& c, const op::AllGather& gather);
+void compile(Compilation& c, const op::Send& send);
+void compile(Compilation& c, const op::Receive& receive);
+
+}  // namespace yoke::cuda

@@ -1,0 +1,142 @@
+#include "backends/cuda/cuda_backend.h"
+
+#include "backends/cuda/compilation.h"
+
+namespace yoke {
+namespace cuda {
+
+Compilation::Compilation(Program compiled, const WeightSource& source, BackendOptions backend_options, Group& own_group,
+                         std::span<const CudaIdentity> identities)
+    : program(std::move(compiled)),
+      options(std::move(backend_options)),
+      group(own_group),
+      stream(gpu_of_rank(group.rank())),
+      weights(program, source, stream),
+      cache(options.limits, group.rank(), stream),
+      batch(options.limits, stream),
+      values(program, options.limits, options.precise, schedule),
+      fuser(program, values, schedule, batch, cache, queue),
+      exchanger(program, options, group, stream, identities) {}
+
+Buffer* Compilation::operand(Value value, bool narrow) {
+  if (!narrow) return home(value);
+  fuser.copy_narrow(value);
+  return values[value].narrow;
+}
+
+void Compilation::add(Rows rows, const std::vector<Buffer*>& buffers, Schedule::Task task) {
+  fuser.flush();
+  schedule.add(rows, buffers, std::move(task));
+}
+
+namespace {
+
+// The launches of every Step of one shape.
+class Graph {
+ public:
+  explicit Graph(Compilation& c) {
+    check(cudaStreamBeginCapture(c.stream.get(), cudaStreamCaptureModeRelaxed), "recording a graph");
+    c.exchanger.record_into(&appointments_);
+    cudaGraph_t recorded = nullptr;
+    const auto stop_recording = [&] {
+      c.exchanger.record_into(nullptr);
+      return cudaStreamEndCapture(c.stream.get(), &recorded);
+    };
+    try {
+      c.schedule.run(c.batch);
+    } catch (...) {
+      stop_recording();
+      throw;
+    }
+    check(stop_recording(), "recording a graph");
+    cudaGraphExec_t graph = nullptr;
+    const cudaError_t status = cudaGraphInstantiate(&graph, recorded);
+    cudaGraphDestroy(recorded);
+    check(status, "preparing a graph");
+    graph_.reset(graph);
+  }
+
+  void run(Compilation& c) const {
+    check(cudaGraphLaunch(graph_.get(), c.stream.get()), "launching a graph");
+    c.exchanger.keep(appointments_);
+  }
+
+ private:
+  std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> graph_{nullptr, cudaGraphExecDestroy};
+  std::vector<Exchanger::Appointment> appointments_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const Program& program, const WeightSource& weights, const BackendOptions& options, Group& group,
+              std::span<const CudaIdentity> identities)
+      : c_(program, weights, options, group, identities) {
+    for (const Operation& operation : c_.program.operations) {
+      std::visit(
+          [this](const auto& each) {
+            if constexpr (requires { each.out; }) {
+              if (c_.done_early.contains(each.out)) return;
+            }
+            compile(c_, each);
+          },
+          operation);
+    }
+    c_.fuser.flush();
+    c_.schedule.allocate();
+    c_.cache.allocate();
+    c_.weights.load(weights);
+  }
+
+  std::string description() const override {
+    std::string text = describe_gpu(c_.stream.gpu());
+    if (c_.exchanger.has_nccl()) text.insert(text.size() - 1, ", NCCL");
+    return text;
+  }
+
+  uint64_t expert_bytes_sent() const override { return c_.expert_bytes_sent; }
+
+  void run(const Step& step, StepResult& result) override {
+    result.clear();
+    check(cudaSetDevice(c_.stream.gpu()), "opening the GPU");
+    c_.cache.obey(step, result);
+    c_.batch.begin(step);
+    try {
+      launch();
+      c_.exchanger.wait();
+    } catch (...) {
+      graphs_.clear();  // NCCL cannot end while a graph refers to it.
+      c_.exchanger.release_kernels();
+      throw;
+    }
+    if (c_.sampler) c_.sampler->finish(step, result);
+  }
+
+ private:
+  // Decoding and checking drafts repeat a few shapes, which repays recording them. The odd end of a prompt does not.
+  void launch() {
+    constexpr int kMostGraphTokens = 256, kMostDraftTokens = 8;
+    constexpr size_t kMostGraphs = 128;
+    const Batch::Shape& shape = c_.batch.shape();
+    if (shape.tokens == 0) return;
+    if (shape.tokens > kMostGraphTokens || c_.batch.sequences().most_tokens > kMostDraftTokens ||
+        !c_.exchanger.allows_graph(shape.tokens)) {
+      return c_.schedule.run(c_.batch);
+    }
+    if (graphs_.size() == kMostGraphs && !graphs_.contains(shape)) graphs_.clear();
+    graphs_.try_emplace(shape, c_).first->second.run(c_);
+  }
+
+  Compilation c_;
+  std::map<Batch::Shape, Graph> graphs_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend(const Program& program, const WeightSource& weights,
+                                           const BackendOptions& options, Group& group,
+                                           std::span<const CudaIdentity> identities) {
+  return std::make_unique<cuda::CudaBackend>(program, weights, options, group, identities);
+}
+
+}  // namespace yoke

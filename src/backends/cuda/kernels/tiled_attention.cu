@@ -1,0 +1,76 @@
+#include "backends/cuda/kernels/attention.cuh"
+
+namespace yoke::cuda {
+namespace {
+
+constexpr int kLines = 128;
+// Registers hold two tiles of outputs for each warp, except of the widest heads.
+constexpr int tiles_of(int dim) { return dim == 256 ? 1 : 2; }
+constexpr int threads_of(int dim) { return kLines / 16 / tiles_of(dim) * kLanes; }
+
+// The grid is (KV heads, runs of lines, sequences). A page's values load while its keys are scored, and the next
+// page's keys while the values are added.
+template <int kDim>
+__global__ __launch_bounds__(threads_of(kDim), kDim == 256 ? 1 : 2) void attend(
+    const __grid_constant__ Attention attention, const SequenceRows* sequences) {
+  constexpr int kTiles = tiles_of(kDim), kThreads = threads_of(kDim), kPitch = pitch_of(kDim);
+  extern __shared__ __align__(128) std::byte shared[];
+  begin_kernel();
+  const Lines lines{attention, sequences[blockIdx.z], static_cast<int>(blockIdx.x)};
+  const int first_line = (gridDim.y - 1 - blockIdx.y) * kLines;  // The longest work goes first.
+  if (first_line >= lines.count()) return;
+  const int lane = threadIdx.x % kLanes, warp_line = threadIdx.x / kLanes * kTiles * 16, own_line = first_line + warp_line;
+  const int head_dim = attention.cache.head_dim, end = lines.position(first_line + kLines - 1) + 1;
+  // All of this warp's lines see the keys between these two.
+  const int seen_from = lines.first_key(own_line + kTiles * 16 - 1), seen_to = lines.position(own_line) + 1;
+  const uint32_t queries = shared_address(shared), keys = queries + kLines * kPitch, values = keys + kPageKeys * kPitch;
+  const auto page_at = [&](int key) { return keys_at(attention.cache, lines.sequence.sequence, lines.kv_head, key); };
+
+  int key = lines.first_key(first_line) / kPageKeys * kPageKeys;
+  const std::byte* page = page_at(key);
+  load_queries<kDim, kLines, kThreads>(lines, first_line, queries);
+  load_cached<kDim, kPageKeys, kThreads>(page, head_dim, end - key, keys);
+  close_copy_group();
+  WarpAttention<kDim, kTiles, kPageKeys> warp;
+  for (; key < end; key += kPageKeys) {
+    const bool has_next = key + kPageKeys < end;
+    wait_for_copies<0>();
+    __syncthreads();
+    load_cached<kDim, kPageKeys, kThreads>(page + values_offset(attention.cache), head_dim, end - key, values);
+    close_copy_group();
+    if (has_next) page = page_at(key + kPageKeys);
+    warp.score(queries + warp_line * kPitch, keys);
+    wait_for_copies<0>();
+    __syncthreads();
+    if (has_next) load_cached<kDim, kPageKeys, kThreads>(page, head_dim, end - key - kPageKeys, keys);
+    close_copy_group();
+    if (key < seen_from || key + kPageKeys > seen_to) warp.mask(lines, own_line, key);
+    warp.weigh(attention.scale);
+    warp.add_values(values);
+  }
+
+#pragma unroll
+  for (int i = 0; i < 2 * kTiles; ++i) {
+    const float factor = 1 / warp_sum<4>(warp.total[i / 2][i % 2]);
+    const ptrdiff_t index = lines.index(attention.out, own_line + i * 8 + lane / 4);
+#pragma unroll
+    for (int column = 0; column < kDim; column += 8) {
+      const float* two = warp.out[i / 2][column / 8] + i % 2 * 2;
+      if (index < 0 || column >= head_dim) continue;
+      store_two(attention.out, index + column + lane % 4 * 2, two[0] * factor, two[1] * factor);
+    }
+  }
+}
+
+}  // namespace
+
+void attend_in_tiles(const Queue& queue, const Attention& attention, SequenceList sequences) {
+  const dim3 blocks(attention.cache.kv_heads, pieces(sequences.most_tokens * attention.heads_per_kv, kLines),
+                    sequences.count);
+  with_padded_dim(attention.cache.head_dim, [&](auto dim) {
+    const size_t shared_bytes = (kLines + 2 * kPageKeys) * pitch_of(dim.value);
+    launch<attend<dim.value>>(queue, blocks, threads_of(dim.value), shared_bytes, attention, sequences.entries);
+  });
+}
+
+}  // namespace yoke::cuda
