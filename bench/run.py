@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import links
+
 BUILD = Path(__file__).resolve().parents[1] / "build"
 THREADS = 2
 SHAPE = ["--model", "qwen3-0.6b", "--random-weights"]
@@ -107,6 +109,8 @@ def main() -> None:
     for _ in range(passes):
         bench.one_pass()
     bench.print_table()
+    print()
+    links.print_tables()
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@
 
 #include "base/interfaces.h"
 #include "comm/routes.h"
-#include "comm/trials.h"
+#include "comm/survey.h"
 
 namespace yoke {
 namespace {
@@ -188,7 +188,7 @@ Wiring Joining::join_locally(const std::vector<Address>& addresses) {
 Wiring Joining::join_across_machines(const std::vector<Address>& addresses) {
   const std::vector<std::vector<Reach>> reaches = meeting_->explore(addresses);
   std::vector<Path> paths = list_paths(addresses, reaches);
-  try_paths(*meeting_, own_.rank, addresses, paths);
+  survey_paths(*meeting_, own_.rank, addresses, paths);
   const std::vector<Route> routes = choose_routes(addresses, paths);
   for (const Route& route : routes) {
     if (route.strands.empty()) fail_for_no_route(addresses, reaches, paths, route.ranks.front(), route.ranks.back());

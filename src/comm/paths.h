@@ -1,6 +1,7 @@
 // The possible direct links between ranks. Every rank works out the same list from the same probes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <string>
@@ -25,6 +26,9 @@ struct Path {
   size_t port_of(size_t rank) const { return ports[ranks[0] == rank ? 0 : 1]; }
   size_t other_than(size_t rank) const { return ranks[ranks[0] == rank ? 1 : 0]; }
 };
+
+// Whether a latency is worse than another by more than a busy machine explains.
+inline bool is_far_later(double latency_s, double other_s) { return latency_s > std::max(other_s * 4, other_s + 500e-6); }
 
 // Those worth a trial, and with a reason those that a user might have expected to work. `reaches` is by caller.
 std::vector<Path> list_paths(const std::vector<Address>& addresses, const std::vector<std::vector<Reach>>& reaches);

@@ -12,7 +12,7 @@ namespace yoke {
 namespace {
 
 // Brief measurements on a busy machine are rough, so only large differences count.
-constexpr double kSlowFactor = 3, kDelayFactor = 4, kLeastDelay = 500e-6, kEqualShare = 0.7;
+constexpr double kSlowFactor = 3, kEqualShare = 0.7;
 // A relay adds latency and takes its rank's time.
 constexpr double kRelayFactor = 4;
 constexpr uint32_t kFullWeight = 64;
@@ -82,7 +82,7 @@ class Chooser {
               [&](P a, P b) { return is_rdma(a) && !is_rdma(b) && overlap(a, b); });
     // Latency comes first, because decoding is all small messages.
     eliminate(indices, "another path has far lower latency",
-              [](P a, P b) { return b.latency_s > std::max(a.latency_s * kDelayFactor, a.latency_s + kLeastDelay); });
+              [](P a, P b) { return is_far_later(b.latency_s, a.latency_s); });
     eliminate(indices, "another path is far faster",
               [](P a, P b) { return a.bytes_per_s > b.bytes_per_s * kSlowFactor; });
     eliminate(indices, "another path has RDMA", [&](P a, P b) { return is_rdma(a) && !is_rdma(b); });

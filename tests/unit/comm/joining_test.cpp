@@ -1,3 +1,4 @@
+#include "base/interfaces.h"
 #include "unit/comm/ranks.h"
 
 namespace yoke {
@@ -16,6 +17,19 @@ TEST(Joining, RefusesBadOptions) {
   EXPECT_THAT(error_of<UsageError>([] { Group({2, 2}); }), HasSubstr("rank 2 of 2"));
   EXPECT_THAT(error_of<UsageError>([] { Group({0, 0}); }), HasSubstr("rank 0 of 0"));
   EXPECT_THAT(error_of<UsageError>([] { Group({0, 1000}); }), HasSubstr("1 to 256"));
+}
+
+TEST(Joining, RefusesRdmaWithoutADevice) {
+  if (!active_rdma_ports().empty()) GTEST_SKIP() << "this machine has RDMA";
+  EXPECT_THAT(error_of<Error>([] { Group({1, 2, Transport::rdma}); }), HasSubstr("rank 1 has no active RDMA device"));
+}
+
+TEST(Joining, ReportsTheLinksWithinAMachine) {
+  const std::vector<PeerLink> links = join(3, Transport::tcp)[1]->links();
+  ASSERT_EQ(links.size(), 2);
+  EXPECT_EQ(links[1].peer, 2);
+  ASSERT_EQ(links[1].cables.size(), 1);
+  EXPECT_EQ(links[1].cables[0].remote_address, "127.0.0.1");
 }
 
 TEST(Joining, RefusesBadAddresses) {

@@ -11,6 +11,6 @@ namespace yoke {
 
 // Runs UCX over each usable path between machines, and writes into it its latency and rate, or why it failed. All
 // ranks call this together, and end with the same figures.
-void try_paths(Meeting& meeting, size_t rank, const std::vector<Address>& addresses, std::vector<Path>& paths);
+void survey_paths(Meeting& meeting, size_t rank, const std::vector<Address>& addresses, std::vector<Path>& paths);
 
 }  // namespace yoke

@@ -1,0 +1,91 @@
+#include "comm/trial.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+namespace yoke {
+namespace {
+
+constexpr Seconds kPatience{4};
+// After this a wait sleeps. A sleeper is woken promptly even on a busy machine, unlike a process that yields.
+constexpr Seconds kSpinTime{100e-6};
+
+constexpr size_t kMostPings = 32, kFewestPings = 4;
+constexpr Seconds kPingTime{0.02};
+// Bursts double until they take this long, which also exhausts any allowance of a rate limiter.
+constexpr Seconds kBurstTime{0.01};
+constexpr size_t kSmallestBurst = size_t{64} << 10, kBursts = 3;
+constexpr size_t kPingBytes = 8, kLastBytes = 1;  // The length of a message says what it is.
+
+}  // namespace
+
+Trial::Trial(Cable& cable, const std::string& worker, uint64_t tag, std::span<std::byte> buffer)
+    : cable_(cable), endpoint_(cable.connect(worker)), tag_(tag), buffer_(buffer) {
+  if (cable_.fault(endpoint_) == nullptr) start(0, 0);
+}
+
+Trial::~Trial() {
+  for (const Cable::Transfer transfer : transfers_) cable_.abandon(transfer);
+}
+
+bool Trial::is_settled() {
+  std::erase_if(transfers_, [&](Cable::Transfer transfer) {
+    const std::optional<Cable::Outcome> outcome = Cable::poll(transfer);
+    if (outcome && outcome->error != nullptr) failure_ = outcome->error;
+    if (outcome && transfer.is_receive) received_ = outcome->bytes;
+    return outcome.has_value();
+  });
+  if (const char* fault = cable_.fault(endpoint_)) failure_ = fault;
+  if (failure_.empty() && !transfers_.empty() && Clock::now() - started_ > kPatience) failure_ = "no answer";
+  return transfers_.empty() || !failure_.empty();
+}
+
+Finding Trial::measure() {
+  double round_trip = std::numeric_limits<double>::max();
+  const Clock::time_point first_ping = Clock::now();
+  for (size_t i = 0; i < kFewestPings || (i < kMostPings && Clock::now() - first_ping < kPingTime); ++i) {
+    round_trip = std::min(round_trip, exchange(kPingBytes, 0));
+  }
+
+  size_t bytes = kSmallestBurst;
+  std::vector<double> times;
+  while (times.size() < kBursts && failure_.empty()) {
+    const double time = exchange(bytes, 0);
+    times.push_back(std::max(time - round_trip, time / 2));
+    if (time - round_trip > kBurstTime.count() || bytes == kLargestBurst) continue;
+    bytes *= 2;
+    times.clear();
+  }
+  exchange(kLastBytes, std::nullopt);
+  if (!failure_.empty()) return {.failure = failure_};
+  std::ranges::sort(times);
+  return {round_trip / 2, static_cast<double>(bytes) / times[kBursts / 2]};
+}
+
+Finding Trial::echo() {
+  exchange(std::nullopt, buffer_.size());
+  while (failure_.empty() && received_ != kLastBytes) exchange(0, buffer_.size());
+  return {.failure = failure_};
+}
+
+void Trial::start(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
+  started_ = Clock::now();
+  if (receive_bytes) transfers_.push_back(cable_.receive(tag_, ~uint64_t{0}, buffer_.first(*receive_bytes)));
+  if (send_bytes) transfers_.push_back(cable_.send(endpoint_, tag_, buffer_.first(*send_bytes)));
+}
+
+double Trial::exchange(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
+  if (!failure_.empty()) return 0;
+  start(send_bytes, receive_bytes);
+  for (Clock::time_point busy = started_; !is_settled();) {
+    if (cable_.progress()) {
+      busy = Clock::now();
+    } else if (Clock::now() - busy > kSpinTime) {
+      Cable::sleep(std::array{&cable_}, kLongestSleep);
+    }
+  }
+  return seconds_since(started_);
+}
+
+}  // namespace yoke

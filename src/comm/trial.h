@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "comm/cable.h"
+
+namespace yoke {
+
+struct Finding {
+  double latency_s = 0, bytes_per_s = 0;
+  std::string failure;
+
+  void fields(auto& visit) { visit(latency_s, bytes_per_s, failure); }
+};
+
+// One end of a path that is being tried out. It begins by exchanging greetings with the other.
+class Trial {
+ public:
+  static constexpr size_t kLargestBurst = size_t{4} << 20;
+  static constexpr Seconds kLongestSleep{1e-3};
+
+  // Both ends give the same `tag`. `buffer` has kLargestBurst bytes, and outlives `cable`, which can sleep.
+  Trial(Cable& cable, const std::string& worker, uint64_t tag, std::span<std::byte> buffer);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial();
+
+  // Whether the exchange under way has ended or failed.
+  bool is_settled();
+  const std::string& failure() const { return failure_; }
+
+  // One end measures while the other echoes.
+  Finding measure();
+  Finding echo();
+
+ private:
+  void start(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes);
+  // Gives the seconds that it took.
+  double exchange(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes);
+
+  Cable& cable_;
+  Cable::Endpoint endpoint_;
+  uint64_t tag_;
+  std::span<std::byte> buffer_;
+  std::vector<Cable::Transfer> transfers_;
+  Clock::time_point started_;
+  size_t received_ = 0;
+  std::string failure_;
+};
+
+}  // namespace yoke
