@@ -28,7 +28,9 @@ struct Path {
 };
 
 // Whether a latency is worse than another by more than a busy machine explains.
-inline bool is_far_later(double latency_s, double other_s) { return latency_s > std::max(other_s * 4, other_s + 500e-6); }
+inline bool is_far_later(double latency_s, double other_s) {
+  return latency_s > std::max(other_s * 4, other_s + 500e-6);
+}
 
 // Those worth a trial, and with a reason those that a user might have expected to work. `reaches` is by caller.
 std::vector<Path> list_paths(const std::vector<Address>& addresses, const std::vector<std::vector<Reach>>& reaches);

@@ -114,10 +114,8 @@ class Survey {
 
   void record(size_t index, const Finding& finding) {
     Path& path = paths_[index];
-    const auto agree = [](double one, double other) { return std::min(one, other) > kAgreement * std::max(one, other); };
-    if (agree(path.bytes_per_s, finding.bytes_per_s) && !is_far_later(path.latency_s, finding.latency_s)) {
-      confirmed_.insert(index);
-    }
+    const auto [lower, higher] = std::minmax(path.bytes_per_s, finding.bytes_per_s);
+    if (lower > kAgreement * higher) confirmed_.insert(index);
     path.latency_s = path.bytes_per_s > 0 ? std::min(path.latency_s, finding.latency_s) : finding.latency_s;
     path.bytes_per_s = std::max(path.bytes_per_s, finding.bytes_per_s);
   }
@@ -125,11 +123,12 @@ class Survey {
   // A moment's load on either machine makes a good cable look worse than its twin.
   bool deserves_another_attempt(size_t index) const {
     const Path& path = paths_[index];
-    if (!path.is_usable() || path.is_local() || confirmed_.contains(index)) return false;
+    if (!path.is_usable() || path.is_local()) return false;
     return std::ranges::any_of(paths_, [&](const Path& rival) {
       if (!rival.is_usable() || rival.ranks != path.ranks) return false;
       const double share = path.bytes_per_s / rival.bytes_per_s;
-      return share > kHopelessShare && (share < kAgreement || is_far_later(path.latency_s, rival.latency_s));
+      const bool seems_slow = share < kAgreement && !confirmed_.contains(index);
+      return share > kHopelessShare && (seems_slow || is_far_later(path.latency_s, rival.latency_s));
     });
   }
 
@@ -144,7 +143,7 @@ class Survey {
   const std::vector<Address>& addresses_;
   std::vector<Path>& paths_;
   std::vector<size_t> waiting_;                      // Paths that are yet to be measured.
-  std::set<size_t> confirmed_;  // Paths on which two measurements agree.
+  std::set<size_t> confirmed_;                       // Paths whose rate two measurements agree on.
   std::vector<std::byte> buffer_;                    // Outlives the cables, which may still hold it.
   std::map<size_t, std::unique_ptr<Cable>> cables_;  // By port.
   std::map<size_t, Trial> trials_;                   // By path.

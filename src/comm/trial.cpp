@@ -8,7 +8,7 @@ namespace yoke {
 namespace {
 
 constexpr Seconds kPatience{4};
-// After this a wait sleeps. A sleeper is woken promptly even on a busy machine, unlike a process that yields.
+// Spinning gives the true latency of an idle machine, and sleeping comes closest on a busy one, so waits take turns.
 constexpr Seconds kSpinTime{100e-6};
 
 constexpr size_t kMostPings = 32, kFewestPings = 4;
@@ -77,11 +77,12 @@ void Trial::start(std::optional<size_t> send_bytes, std::optional<size_t> receiv
 
 double Trial::exchange(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
   if (!failure_.empty()) return 0;
+  const Seconds spin_time = exchanges_++ % 2 == 0 ? kSpinTime : Seconds(0);
   start(send_bytes, receive_bytes);
   for (Clock::time_point busy = started_; !is_settled();) {
     if (cable_.progress()) {
       busy = Clock::now();
-    } else if (Clock::now() - busy > kSpinTime) {
+    } else if (Clock::now() - busy >= spin_time) {
       Cable::sleep(std::array{&cable_}, kLongestSleep);
     }
   }

@@ -49,7 +49,7 @@ class Trial {
   std::span<std::byte> buffer_;
   std::vector<Cable::Transfer> transfers_;
   Clock::time_point started_;
-  size_t received_ = 0;
+  size_t received_ = 0, exchanges_ = 0;
   std::string failure_;
 };
 

@@ -5,9 +5,10 @@ import shlex
 
 import link_ranks
 import pytest
-from cli import json_of
 from paths import YOKE
 from rdma_guest import run_in_guest
+
+from cli import json_of
 
 pytestmark = pytest.mark.slow
 

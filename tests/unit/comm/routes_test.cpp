@@ -29,8 +29,8 @@ class RoutesTest : public testing::Test {
 
   Route route(size_t low, size_t high) {
     if (routes.empty()) routes = choose_routes(addresses, paths);
-    return *std::ranges::find_if(routes,
-                                 [&](const Route& one) { return one.ranks.front() == low && one.ranks.back() == high; });
+    return *std::ranges::find_if(
+        routes, [&](const Route& one) { return one.ranks.front() == low && one.ranks.back() == high; });
   }
 
   std::vector<size_t> cables(size_t low, size_t high) {
@@ -111,7 +111,8 @@ TEST_F(RoutesTest, RelaysTakeTheFewestHopsAroundARing) {
   constexpr size_t kSize = 7;
   for (size_t rank = 0; rank < kSize; ++rank) {
     const size_t next = (rank + 1) % kSize;
-    for (const char* cable : {"a", "b"}) add(std::min(rank, next), std::max(rank, next), cable + std::to_string(rank), 10);
+    for (const char* cable : {"a", "b"})
+      add(std::min(rank, next), std::max(rank, next), cable + std::to_string(rank), 10);
   }
   for (size_t low = 0; low < kSize; ++low) {
     for (size_t high = low + 1; high < kSize; ++high) {
