@@ -141,7 +141,8 @@ void run_doctor(const Arguments& arguments) {
   bool json = false;
   std::string hostfile_path;
   flags.add_switch("--json", json, "Print one JSON object");
-  flags.add_text("--output-hostfile", "F", hostfile_path, "Write a hostfile that starts the nodes found, over ssh");
+  flags.add_text("--output-hostfile,--output", "F", hostfile_path,
+                 "Write a hostfile that starts the nodes found, over ssh");
   ClusterOptions options;
   const NodeFlags nodes(flags, options);
   flags.examples("  yoke doctor --discover --output-hostfile hosts.json\n  yoke doctor --peers 10.0.0.2,10.0.0.3");

@@ -10,7 +10,8 @@ namespace {
 
 void measure(Checkup& checkup, Transport transport, const std::filesystem::path& rank_program) {
   Ranks ranks(checkup.nodes, rank_program);
-  const std::vector<Joined> joined = ranks.join(checkup.nodes, transport);
+  constexpr Seconds kLongestWait{120};
+  const std::vector<Joined> joined = ranks.join(checkup.nodes, transport, kLongestWait);
   checkup.notices = collect_notices(joined);
   if (ranks.size() == 1) return;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {

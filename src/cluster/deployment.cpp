@@ -45,7 +45,8 @@ MemoryBudget budget_of(const Node& node) {
   return {.bytes = about.usable_memory(),
           .is_shared = about.resources.memory == 0,
           .pool = about.machine + '/' + part,
-          .host = node.is_local() ? "" : node.label()};
+          .host = node.is_local() ? "" : node.label(),
+          .is_on_device = about.device_memory != 0};
 }
 
 StepLimits fit_nodes(const Deployment& deployment, Workload workload) {

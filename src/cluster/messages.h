@@ -30,10 +30,11 @@ inline constexpr std::chrono::seconds kSilenceLimit{10}, kTimeToLeave{2};
 struct Join {
   size_t rank = 0, size = 1;
   Transport transport = Transport::automatic;
+  double deadline_s = 0;
   bool spans_machines = false;
   std::vector<std::string> hints;
 
-  void fields(auto& visit) { visit(rank, size, transport, spans_machines, hints); }
+  void fields(auto& visit) { visit(rank, size, transport, deadline_s, spans_machines, hints); }
 };
 
 struct Connect {

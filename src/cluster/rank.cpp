@@ -52,6 +52,7 @@ class Rank {
     group_.emplace(GroupOptions{.rank = join.rank,
                                 .size = join.size,
                                 .transport = join.transport,
+                                .deadline = Seconds(join.deadline_s),
                                 .spans_machines = join.spans_machines,
                                 .hints = join.hints});
     reply(Joining{group_->address()});

@@ -43,9 +43,9 @@ void Ranks::broadcast(const HeadMessage& message) {
   for (const auto& handle : handles_) handle->send(bytes);
 }
 
-std::vector<Joined> Ranks::join(std::span<const Node> nodes, Transport transport) {
+std::vector<Joined> Ranks::join(std::span<const Node> nodes, Transport transport, Seconds deadline) {
   for (size_t rank = 0; rank < size(); ++rank) {
-    send(rank, Join{rank, size(), transport, spans_machines(nodes), nodes[rank].hints});
+    send(rank, Join{rank, size(), transport, deadline.count(), spans_machines(nodes), nodes[rank].hints});
   }
   Connect connect;
   for (Joining& joining : await_all<Joining>()) connect.addresses.push_back(std::move(joining.address));

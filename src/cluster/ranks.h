@@ -29,7 +29,8 @@ class Ranks {
   void send(size_t rank, const HeadMessage& message) { handles_[rank]->send(encode(message)); }
   void broadcast(const HeadMessage& message);
   // Makes a Group of the ranks. `nodes` are the constructor's.
-  std::vector<Joined> join(std::span<const Node> nodes, Transport transport);
+  std::vector<Joined> join(std::span<const Node> nodes, Transport transport,
+                           Seconds deadline = GroupOptions().deadline);
   MessageLink& parcels(size_t rank) { return parcels_[rank]; }
 
   template <class Message>

@@ -36,9 +36,9 @@ StepLimits limits_for(size_t pages, size_t context, size_t chunk, size_t window,
           .snapshots = workload.snapshots};
 }
 
-uint64_t bytes_needed(const ProgramCost& rank, const StepLimits& limits, size_t snapshots) {
-  return rank.weight_bytes() + (limits.sequences + snapshots) * rank.state_bytes() +
-         limits.pages[0] * rank.page_bytes(PagePool::full) + limits.pages[1] * rank.page_bytes(PagePool::window);
+uint64_t bytes_needed(const ProgramCost& rank, const StepLimits& limits) {
+  return rank.weight_bytes() + limits.slots() * rank.state_bytes() + limits.pages[0] * rank.page_bytes(PagePool::full) +
+         limits.pages[1] * rank.page_bytes(PagePool::window);
 }
 
 struct Shortfall {
@@ -47,15 +47,16 @@ struct Shortfall {
 };
 
 std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std::span<const MemoryBudget> budgets,
-                                        const StepLimits& limits, size_t snapshots, bool spares_a_tenth) {
+                                        const StepLimits& limits, const auto& spares_a_tenth) {
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const MemoryBudget& budget = budgets[rank];
     uint64_t need = 0;
     for (size_t other = 0; other < ranks.size(); ++other) {
       const bool shares = budget.is_shared && budgets[other].is_shared && budgets[other].pool == budget.pool;
-      if (other == rank || shares) need += bytes_needed(ranks[other], limits, snapshots);
+      if (other == rank || shares) need += bytes_needed(ranks[other], limits);
     }
-    if (need > budget.bytes - (spares_a_tenth && budget.is_shared ? budget.bytes / 10 : 0)) return {{rank, need}};
+    if (need > budget.bytes - (budget.is_shared && spares_a_tenth(budget) ? budget.bytes / 10 : 0))
+      return {{rank, need}};
   }
   return std::nullopt;
 }
@@ -80,14 +81,14 @@ StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t
   const size_t window = widest_window(ranks);
   const auto limits = [&](size_t pages) { return limits_for(pages, context, chunk, window, workload); };
 
-  if (const auto shortfall = find_shortfall(ranks, budgets, limits(1), workload.snapshots, false)) {
+  if (const auto shortfall = find_shortfall(ranks, budgets, limits(1), [](const MemoryBudget&) { return false; })) {
     refuse(*shortfall, budgets[shortfall->rank]);
   }
+  const auto spares_a_tenth = [&](const MemoryBudget& budget) { return workload.shares_pages || budget.is_on_device; };
   size_t fits = 1, too_many = divide_up(context, kPageTokens) * (workload.shares_pages ? workload.sequences : 1) + 1;
   while (too_many - fits > 1) {
     const size_t middle = (fits + too_many) / 2;
-    (find_shortfall(ranks, budgets, limits(middle), workload.snapshots, workload.shares_pages) ? too_many : fits) =
-        middle;
+    (find_shortfall(ranks, budgets, limits(middle), spares_a_tenth) ? too_many : fits) = middle;
   }
   return limits(fits);
 }

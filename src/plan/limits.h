@@ -28,10 +28,12 @@ struct MemoryBudget {
   bool is_shared = false;
   std::string pool;
   std::string host;  // For errors. Empty for this machine.
+  // Whether it is a device's, where the whole cache is allocated at once and the activations need room beside it.
+  bool is_on_device = false;
 };
 
 // The longest context, up to `context`, whose cache fits beside each rank's weights. Throws, naming the node, if not
-// even a page does. Common pools of pages leave a tenth of a shared budget to the rest of the machine.
+// even a page does. A cache that is in common pools or on a device leaves a tenth of a shared budget free.
 StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t stages, const Workload& workload,
                       std::span<const MemoryBudget> budgets);
 // With the same budget for every rank.

@@ -87,7 +87,8 @@ class Node:
 
     def __enter__(self):
         line = self.process.stdout.readline()
-        assert (match := re.fullmatch(r"listening on (.*:(\d+))\n", line)), self.log()
+        match = re.fullmatch(r"listening on (.*:(\d+))\n", line)
+        assert match, self.log()
         self.address, self.port = match[1], int(match[2])
         return self
 

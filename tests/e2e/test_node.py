@@ -204,6 +204,8 @@ def test_a_silent_head_loses_its_node_and_an_idle_one_keeps_it(tmp_path, key, no
             silent.head.send_signal(signal.SIGSTOP)
             node.wait_for_log("the head was silent for 10 s")
             assert node.ranks() == []
+            silent.head.send_signal(signal.SIGCONT)
+            assert "the node let go, as the head was silent" in only_error(silent.finish(b"Hello\n"))
         assert idle.finish(b"Hello\n").returncode == 0
 
 

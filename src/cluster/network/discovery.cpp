@@ -38,8 +38,6 @@ std::string text_of(in_addr address) {
   return inet_ntop(AF_INET, &address, text.data(), text.size());
 }
 
-bool is_loopback(std::string_view host) { return host.starts_with("127.") || host == "::1"; }
-
 sockaddr_in all_hosts() {
   return {.sin_family = AF_INET, .sin_port = htons(kNodePort), .sin_addr = {htonl(INADDR_ALLHOSTS_GROUP)}};
 }
@@ -78,13 +76,13 @@ std::optional<Message> receive_signed(const Descriptor& socket, std::string_view
 }  // namespace
 
 std::vector<Sighting> discover_nodes(const ClusterKey& key, double most_seconds) {
-  constexpr double kLeastSeconds = 0.5, kSecondsBetweenQueries = 0.1;
+  constexpr double kSecondsBetweenQueries = 0.1;
   const Descriptor socket = open_datagram_socket();
   const Query query{random_hexadecimal(16)};
   const std::vector<NetworkInterface> interfaces = network_interfaces();
   std::set<Sighting> found;
   const Clock::time_point start = Clock::now();
-  for (double next_query = 0; seconds_since(start) < (found.empty() ? most_seconds : kLeastSeconds);) {
+  for (double next_query = 0; seconds_since(start) < (found.empty() ? most_seconds : kSecondsToDiscover);) {
     if (seconds_since(start) >= next_query) {
       for (const NetworkInterface& local : interfaces) {
         ip_mreqn link{.imr_ifindex = static_cast<int>(if_nametoindex(local.name.c_str()))};
@@ -130,7 +128,7 @@ DiscoveryResponder::DiscoveryResponder(Sighting self, ClusterKey key)
 void DiscoveryResponder::answer() {
   sockaddr_in from{};
   const std::optional<Query> query = receive_signed<Query>(queries_, kQuery, key_, from);
-  if (!query || (is_loopback(self_.endpoint.host) && !is_loopback(text_of(from.sin_addr)))) return;
+  if (!query || (self_.endpoint.is_loopback() && !Endpoint{text_of(from.sin_addr)}.is_loopback())) return;
   send_signed(answers_, kAnswer, Answer{query->nonce, self_}, key_, from);
 }
 

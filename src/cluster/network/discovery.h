@@ -23,7 +23,9 @@ struct Sighting {
   auto operator<=>(const Sighting&) const = default;
 };
 
-// Takes half a second or, while nobody has answered, up to `most_seconds`.
+inline constexpr double kSecondsToDiscover = 0.5;
+
+// Takes kSecondsToDiscover or, while nobody has answered, up to `most_seconds`.
 std::vector<Sighting> discover_nodes(const ClusterKey& key, double most_seconds);
 
 // The addresses at which a socket that is bound to `listening` can be reached, in order.

@@ -16,6 +16,7 @@ struct Endpoint {
   uint16_t port = kNodePort;
 
   void fields(auto& visit) { visit(host, port); }
+  bool is_loopback() const { return host.starts_with("127.") || host == "::1" || host.starts_with("::ffff:127."); }
   auto operator<=>(const Endpoint&) const = default;
 };
 

@@ -1,21 +1,19 @@
 #include "cluster/network/hosted_rank.h"
 
-#include <atomic>
-
 #include "cluster/local_rank.h"
 #include "cluster/rank.h"
 
 namespace yoke {
 
-RankOutcome host_rank(Channel& head, const std::filesystem::path& program, const WeightStore& store) {
+RankOutcome host_rank(Channel& head, const std::filesystem::path& program, const WeightStore& store,
+                      std::atomic<bool>& has_head_left) {
   Outbox to_head(head, encode(RankMessage(Heartbeat())));
-  std::atomic<bool> is_dismissed = false;
   std::string problem;  // The listener's, until the rank has ended.
   LocalRank rank(program, rank_arguments(store), [&](RankMessage message) {
     to_head.post(encode(message));
     if (const auto* failure = std::get_if<Failure>(&message)) {
       // A rank whose peers were dismissed first may well complain.
-      if (!is_dismissed && problem.empty()) problem = failure->message;
+      if (!has_head_left && problem.empty()) problem = failure->message;
       to_head.finish();
     }
   });
@@ -26,12 +24,15 @@ RankOutcome host_rank(Channel& head, const std::filesystem::path& program, const
   while ((status = head.receive(bytes, kSilenceLimit)) == Channel::Status::received) {
     if (bytes != heartbeat) rank.send(bytes);
   }
-  is_dismissed = true;
-  if (status == Channel::Status::silent) rank.kill();
+  has_head_left = true;
+  if (status == Channel::Status::silent) {
+    const std::string silence = fmt::format("the head was silent for {} s", kSilenceLimit.count());
+    to_head.post(encode(Failure{"the node let go, as " + silence}));  // For a head that was only suspended.
+    rank.kill();
+    return {1, silence};
+  }
   const int exit_status = rank.end();
-  if (!problem.empty()) return {std::max(exit_status, 1), problem};
-  if (status == Channel::Status::silent) return {1, fmt::format("the head was silent for {} s", kSilenceLimit.count())};
-  return {};
+  return problem.empty() ? RankOutcome() : RankOutcome{std::max(exit_status, 1), problem};
 }
 
 }  // namespace yoke

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <string>
 
@@ -14,7 +15,8 @@ struct RankOutcome {
 };
 
 // Runs `program rank` for the head at the other end of the channel, and passes messages between them. When the head
-// finishes, dies or goes silent, this returns with the process gone and its memory free.
-RankOutcome host_rank(Channel& head, const std::filesystem::path& program, const WeightStore& store);
+// finishes, dies or goes silent, this sets `has_head_left`, and returns once the process has gone.
+RankOutcome host_rank(Channel& head, const std::filesystem::path& program, const WeightStore& store,
+                      std::atomic<bool>& has_head_left);
 
 }  // namespace yoke

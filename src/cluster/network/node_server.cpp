@@ -21,6 +21,13 @@ constexpr std::chrono::seconds kTimeBetweenRequests{60};
 
 void reply(Channel& channel, const NodeReply& message) { channel.send(encode(message), kSilenceLimit); }
 
+// A node that listens on a loopback is for the heads of its own machine.
+Neighbours find_neighbours(const ClusterKey& key) {
+  Neighbours neighbours{discover_nodes(key, kSecondsToDiscover)};
+  std::erase_if(neighbours.nodes, [](const Sighting& node) { return node.endpoint.is_loopback(); });
+  return neighbours;
+}
+
 bool has_ended(int descriptor) {
   std::array<char, 4096> ignored{};
   return read(descriptor, ignored.data(), ignored.size()) <= 0;
@@ -115,7 +122,7 @@ void NodeServer::answer_requests(Channel& channel, const std::string& address) {
       if (const auto* asking = std::get_if<AskIntroduction>(&request)) {
         reply(channel, introduce(asking->device));
       } else if (std::holds_alternative<AskNeighbours>(request)) {
-        reply(channel, Neighbours{discover_nodes(options_.key, 0.5)});
+        reply(channel, find_neighbours(options_.key));
       } else {
         reply(channel, Accepted());
       }
@@ -126,9 +133,13 @@ void NodeServer::answer_requests(Channel& channel, const std::string& address) {
   }
 }
 
-// A head that has just finished or died may still have a rank here, for as long as that may take to leave.
+// A head that has just finished or died may still have a rank here, and much memory takes a while to free.
 void NodeServer::await_idleness(std::unique_lock<std::mutex>& lock) {
-  released_.wait_for(lock, kTimeToLeave + std::chrono::seconds(1), [this] { return head_.empty(); });
+  const auto is_idle = [this] { return head_.empty(); };
+  constexpr std::chrono::milliseconds kTimeToNotice{500};
+  if (!released_.wait_for(lock, kTimeToNotice, is_idle) && has_head_left_) {
+    released_.wait_for(lock, kSilenceLimit - kTimeToLeave, is_idle);
+  }
 }
 
 Introduction NodeServer::introduce(const std::string& device) {
@@ -142,8 +153,9 @@ Introduction NodeServer::introduce(const std::string& device) {
 void NodeServer::pass_on(Channel& channel, const Endpoint& node) const {
   Descriptor onward;
   try {
-    const NodeClient proof({node}, options_.key);  // This is a way to the cluster's nodes, and to nothing else.
     onward = connect_to(node, kTimeToConnect);
+    if (other_end(onward).is_loopback()) fail("it is on the loopback");
+    const NodeClient proof({node}, options_.key);  // This is a way to the cluster's nodes, and to nothing else.
   } catch (const Error& error) {
     fail<Unreachable>("cannot pass on to {}: {}", format_endpoint(node), error.what());
   }
@@ -157,13 +169,14 @@ void NodeServer::serve_head(Channel& channel, const std::string& head) {
   if (!head_.empty()) throw Error(describe_busy_node(head_));
   if (is_done_) fail("it has served its one head");
   head_ = head;
+  has_head_left_ = false;
   lock.unlock();
 
   if (!options_.serves_once) log("serving the head on {}", head);
   reply(channel, Accepted());
   RankOutcome outcome;
   try {
-    outcome = host_rank(channel, options_.rank_program, options_.store);
+    outcome = host_rank(channel, options_.rank_program, options_.store, has_head_left_);
   } catch (const std::exception& error) {
     outcome = {1, error.what()};
   }

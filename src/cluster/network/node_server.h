@@ -61,7 +61,7 @@ class NodeServer {
   std::condition_variable released_;
   std::string head_;  // Whom we serve, if anyone.
   RankOutcome outcome_;
-  std::atomic<bool> is_done_ = false;
+  std::atomic<bool> has_head_left_ = false, is_done_ = false;
 
   std::list<Connection> connections_;  // Oldest first.
 };

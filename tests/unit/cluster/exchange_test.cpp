@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "cluster/channel.h"
+#include "cluster/outbox.h"
 #include "cluster/sample_feedback.h"
 #include "unit/comm/ranks.h"
 
@@ -36,6 +37,33 @@ TEST(Channel, SilenceAndAPeerThatLeavesMidMessage) {
   far = Descriptor();
   EXPECT_EQ(channel.receive(found), Channel::Status::closed);
   EXPECT_FALSE(channel.send("anyone?"));
+}
+
+TEST(Outbox, PostingWaitsForNobodyAndKeepsTheOrder) {
+  auto [near, far] = Channel::make_socket_pair();
+  Channel sender(std::move(near)), receiver(std::move(far));
+  Outbox outbox(sender);
+  const auto message = [](size_t i) { return std::string(i % 10 == 9 ? 100'000 : 5, 'x') + std::to_string(i); };
+  for (size_t i = 0; i < 500; ++i) outbox.post(message(i));  // Far more than the socket holds, with nobody reading.
+  outbox.finish();
+  std::string found;
+  for (size_t i = 0; i < 500; ++i) {
+    ASSERT_EQ(receiver.receive(found), Channel::Status::received);
+    ASSERT_TRUE(found == message(i)) << i;
+  }
+  EXPECT_EQ(receiver.receive(found), Channel::Status::closed);
+}
+
+TEST(Outbox, BeatsWhenIdleAndGivesUpOnAPeerThatHasGone) {
+  auto [near, far] = Channel::make_socket_pair();
+  Channel sender(std::move(near)), receiver(std::move(far));
+  Outbox outbox(sender, "beat");
+  std::string found;
+  EXPECT_EQ(receiver.receive(found), Channel::Status::received);
+  EXPECT_EQ(found, "beat");
+  outbox.post(std::string(20 << 20, 'x'));
+  receiver.close();
+  EXPECT_FALSE(outbox.await_room());
 }
 
 // At Step i, sequence s samples 10 * i + s. Sequence 1 goes unread for long stretches.

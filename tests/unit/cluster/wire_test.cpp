@@ -30,7 +30,7 @@ const Step kStep{{FreeSequence{2}, AssignPages{1, PagePool::window, 3, {9, 4}, t
                    3}}};
 
 const std::vector<HeadMessage> kHeadMessages = {
-    kLoad,         Connect{{"", "\0\xFF"s}}, kStep, Step(), AskReport(), Join{1, 2, Transport::tcp, true, {"eth0"}},
+    kLoad,         Connect{{"", "\0\xFF"s}}, kStep, Step(), AskReport(), Join{1, 2, Transport::tcp, 60, true, {"eth0"}},
     Parcel{"abc"}, Measure{{4, 64}}};
 const std::vector<RankMessage> kRankMessages = {Joining{"\0\xFF"s},
                                                 Report{"cpu", "shm", 1ULL << 40, 2, 3},
@@ -72,7 +72,7 @@ TEST(Wire, TheOtherMessagesSurvive) {
   EXPECT_TRUE(std::holds_alternative<Heartbeat>(again(3)));
   EXPECT_THAT(std::get<Failure>(again(4)), FieldsAre("why", true));
   EXPECT_THAT(std::get<Join>(decode_head_message(encode(kHeadMessages[5]))),
-              FieldsAre(1, 2, Transport::tcp, true, ElementsAre("eth0")));
+              FieldsAre(1, 2, Transport::tcp, 60, true, ElementsAre("eth0")));
 }
 
 TEST(Wire, TheBytesAreAsDocumented) {
