@@ -11,7 +11,6 @@
 #include <charconv>
 #include <csignal>
 #include <cstdlib>
-#include <sstream>
 #include <thread>
 
 #include "base/platform.h"
@@ -149,12 +148,7 @@ class Agent {
 Machine Machine::here() {
   std::array<char, 256> name{};
   ::gethostname(name.data(), name.size() - 1);
-  Machine machine{name.data(), host_identity(), network_interfaces()};
-  if (const char* connection = std::getenv("SSH_CONNECTION")) {
-    std::string client_address, client_port;
-    std::istringstream(connection) >> client_address >> client_port >> machine.ssh_address;
-  }
-  return machine;
+  return {name.data(), host_identity(), network_interfaces()};
 }
 
 std::optional<Machine> parse_greeting(std::string_view line) {

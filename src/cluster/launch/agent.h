@@ -21,9 +21,8 @@ inline constexpr const char* kSecretVariable = "YOKE_ROSTER_FD";
 struct Machine {
   std::string name, identity;
   std::vector<NetworkInterface> interfaces;
-  std::string ssh_address;  // At which ssh reached it, if it did.
 
-  void fields(auto& visit) { visit(name, identity, interfaces, ssh_address); }
+  void fields(auto& visit) { visit(name, identity, interfaces); }
 
   static Machine here();
 };

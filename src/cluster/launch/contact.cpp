@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
-#include <tuple>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -40,25 +39,14 @@ Job node_job(const Machine& head, const Machine& node, uint16_t port, std::span<
 
 std::vector<std::string> addresses_of(const Machine& node, const Machine& head, std::span<const std::string> listed) {
   if (node.identity == head.identity) return {"127.0.0.1"};
-  const auto on_head = [&](auto condition) { return std::ranges::any_of(head.interfaces, condition); };
-  const auto demerits = [&](const NetworkInterface& own) {
-    const bool is_shared = on_head([&](const NetworkInterface& other) { return other.subnet_holds(own.address); });
-    const bool is_for_ssh = own.address == node.ssh_address;
-    const bool is_unlisted = std::ranges::count(listed, own.address) == 0;
-    return std::tuple(!is_shared, !is_shared && !is_for_ssh && is_unlisted, own.is_wireless, -own.bytes_per_s,
-                      is_for_ssh, is_unlisted);
-  };
-  std::vector<NetworkInterface> interfaces = node.interfaces;
-  std::ranges::stable_sort(interfaces, {}, demerits);
-
   std::vector<std::string> addresses;
   const auto add = [&](const std::string& address) {
     // Both may have the same address, as on a container bridge. It would lead the head to itself.
     const bool is_useless = address.find(':') != std::string::npos || address.starts_with("127.") ||
-                            on_head([&](const NetworkInterface& other) { return other.address == address; });
+                            std::ranges::count(head.interfaces, address, &NetworkInterface::address) != 0;
     if (!is_useless && std::ranges::count(addresses, address) == 0) addresses.push_back(address);
   };
-  for (const NetworkInterface& each : interfaces) add(each.address);
+  for (const NetworkInterface& each : node.interfaces) add(each.address);
   std::ranges::for_each(listed, add);
   // The same machine under another account.
   if (addresses.empty()) addresses.emplace_back("127.0.0.1");

@@ -14,7 +14,7 @@ std::string make_key();
 // A node for a head that runs `command`. Port 0 is any.
 Job node_job(const Machine& head, const Machine& node, uint16_t port, std::span<const std::string> command);
 
-// Best first. Weights travel this way, so a cable that the two share comes before the network that ssh used.
+// Those that may lead from the head to the node: its own, and any that the hostfile lists for it.
 std::vector<std::string> addresses_of(const Machine& node, const Machine& head, std::span<const std::string> listed);
 
 // This process's command line, without the program. Empty where the system does not tell.

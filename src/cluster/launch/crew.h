@@ -19,8 +19,7 @@ namespace yoke {
 // A running `yoke node --once`.
 struct CrewNode {
   std::string name;  // For messages: the hostfile's `ssh`, or the machine's name.
-  // Numeric addresses at which it may be reached, best first. On a mesh or ring some lead nowhere, so the head takes
-  // the first that answers.
+  // Numeric addresses at which it may be reached. On a mesh or ring, some lead nowhere.
   std::vector<std::string> addresses;
   uint16_t port = 0;
   std::vector<std::string> hints;  // For GroupOptions::hints: its `ips` and RDMA devices in the hostfile.

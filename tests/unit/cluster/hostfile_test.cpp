@@ -69,19 +69,12 @@ TEST(Hostfile, AHostsNameIsNeitherAnOptionNorShellText) {
   }
 }
 
-TEST(Contact, ASharedCableComesFirstAndTheHeadsOwnAddressNever) {
-  const auto on = [](const char* address, double rate = 0) {
-    return NetworkInterface{.address = address, .prefix = 24, .bytes_per_s = rate};
-  };
-  const launch::Machine head{
-      "a", "1", {on("127.0.0.1"), on("10.0.0.1"), on("10.1.0.1"), on("10.2.0.1"), on("172.17.0.1")}};
-  const launch::Machine node{
-      "b",
-      "2",
-      {on("127.0.0.1"), on("10.9.0.2", 9e9), on("10.0.0.2"), on("172.17.0.1"), on("10.1.0.2"), on("10.2.0.2", 1e9)},
-      "10.0.0.2"};
-  EXPECT_THAT(launch::addresses_of(node, head, std::vector<std::string>{"192.0.2.2"}),
-              ElementsAre("10.2.0.2", "10.1.0.2", "10.0.0.2", "10.9.0.2", "192.0.2.2"));
+TEST(Contact, ANodeIsNeverSoughtAtAnAddressThatTheHeadHasToo) {
+  const auto on = [](const char* address) { return NetworkInterface{.address = address}; };
+  const launch::Machine head{"a", "1", {on("127.0.0.1"), on("10.0.0.1"), on("172.17.0.1")}};
+  const launch::Machine node{"b", "2", {on("127.0.0.1"), on("10.0.0.2"), on("172.17.0.1"), on("10.1.0.2")}};
+  EXPECT_THAT(launch::addresses_of(node, head, std::vector<std::string>{"192.0.2.2", "10.1.0.2"}),
+              ElementsAre("10.0.0.2", "10.1.0.2", "192.0.2.2"));
   EXPECT_THAT(launch::addresses_of(head, head, {}), ElementsAre("127.0.0.1"));
 }
 

@@ -1,0 +1,160 @@
+"""Four hosts in a mesh of two cables, started through a real sshd. Only host 0 has the checkpoint.
+
+Host 4 stands for a laptop: it reaches the others over the management network, and is in no hostfile.
+"""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from cli import HANG_GUARD_S, json_of, wait_until
+from namespaces import Network
+from paths import YOKE
+from plain_checkpoint import write_plain_checkpoint
+from ssh_hosts import SshHosts
+
+HOSTS, LAPTOP = 4, 4
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_plain_checkpoint(tmp_path_factory.mktemp("checkpoint"))
+
+
+@pytest.fixture(scope="module")
+def generate(model):
+    return ["generate", "--model", model, "--prompt", "$(id) `id`; 'a' \"b\" \\ é\n*", "--precise", "--max-tokens", 12]
+
+
+@pytest.fixture(scope="module")
+def alone(generate):
+    return json_of(*generate)["tokens"]
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory, model):
+    with Network(HOSTS + 1, cables=2) as network:
+        for cable in network.cables:
+            if LAPTOP in cable.hosts:
+                cable.set_up(False)
+        yield SshHosts(network, tmp_path_factory.mktemp("ssh"), private=model)
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(hosts):
+    yield
+    wait_until(lambda: not any(hosts.guests(host) for host in range(HOSTS + 1)), "every process has gone")
+
+
+def write_hostfile(folder, entries, **settings):
+    (folder / "hostfile.json").write_text(json.dumps({"hosts": entries, **settings} if settings else entries))
+    return folder / "hostfile.json"
+
+
+@pytest.fixture
+def jaccl_mesh(hosts, tmp_path):
+    """As a Mac cluster has it, so none of its devices exists here."""
+    entries = [
+        {"ssh": f"host{i}", "rdma": [None if i == j else [f"rdma_en{j}", f"rdma_en{j + 4}"] for j in range(HOSTS)]}
+        for i in range(HOSTS)
+    ]
+    entries[0]["ips"] = [hosts.network.management_address(0)]
+    return write_hostfile(tmp_path, entries)
+
+
+def run_on(hosts, host, *arguments, status=0):
+    result = hosts.network.run(host, YOKE, *arguments, env=hosts.environment)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def test_a_launch_from_outside_gives_the_tokens_of_one_node_without_the_named_rdma(hosts, jaccl_mesh, generate, alone):
+    result = run_on(hosts, LAPTOP, "launch", "--hostfile", jaccl_mesh, "--", *generate, "--json")
+    assert json.loads(result.stdout)["tokens"] == alone
+    assert "jaccl back end, yoke runs over UCX" in result.stderr
+    assert re.search(r"^\[rank 0 \(host0\)\] node 3: .*rdma_en0", result.stderr, re.MULTILINE)
+    assert "linked by tcp" in result.stderr
+    assert all(list(hosts.cache(host).glob("yoke/weights-v1/*/*")) for host in range(1, HOSTS))
+
+
+@pytest.mark.parametrize("head", [2, LAPTOP])
+def test_a_hostfile_on_a_model_command_runs_a_rank_on_each_host(hosts, jaccl_mesh, generate, alone, head):
+    result = run_on(hosts, head, *generate, "--hostfile", jaccl_mesh, "--json")
+    assert json.loads(result.stdout)["tokens"] == alone
+    remote = re.findall(r"^node \d: host(\d).* part \d of 4", result.stderr, re.MULTILINE)
+    assert remote == [str(host) for host in range(HOSTS) if host != head]
+
+
+def test_cables_listed_in_crossed_order_both_carry_data(hosts, model, tmp_path):
+    first, second = hosts.network.between(0, 1)
+    entries = [{"ssh": "host0", "ips": [first.address(0), second.address(0)]}]
+    entries += [{"ssh": "host1", "ips": [second.address(1), first.address(1)]}]
+    hostfile = write_hostfile(tmp_path, entries, backend="ring")
+    before = [cable.sent_bytes() for cable in (first, second)]
+    command = ["benchmark", "--model", model, "-p", 2048, "-g", 1, "-n", 1, "--precise", "--json"]
+    report = json.loads(run_on(hosts, 0, "launch", "--hostfile", hostfile, "--", *command).stdout)
+    exchanged = sum(node["bytes_sent"] for node in report["nodes"])
+    for cable, start in zip((first, second), before, strict=True):
+        assert cable.sent_bytes() - start > exchanged / 5
+
+
+@pytest.mark.parametrize("layout", [[], ["--prefill-step-size", 8192, "--pipeline"]], ids=["tensor", "pipeline"])
+def test_the_benchmark_commands_of_apples_report(hosts, jaccl_mesh, tmp_path, layout):
+    model = write_plain_checkpoint(tmp_path / "model", hidden=32, middle=64)
+    launch = ["launch", "--hostfile", jaccl_mesh, "--backend", "jaccl", "--env", "MLX_METAL_FAST_SYNCH=1", "--"]
+    command = ["mlx_lm.benchmark", "--model", model, "-p", 8192, "-g", 128, "-b", 1, *layout]
+    lines = run_on(hosts, 0, *launch, *command).stdout.splitlines()
+    assert lines[:2] == ["Running warmup..", "Timing with prompt_tokens=8192, generation_tokens=128, batch_size=1."]
+    assert [line.partition(":")[0] for line in lines[2:]] == [*(f"Trial {n}" for n in range(1, 6)), "Averages"]
+
+
+def start_endless(hosts, generate, *flags):
+    command = [YOKE, "launch", "--hosts", "host0,host1,host2", *flags, "--", *generate, "--max-tokens", 16000]
+    launcher = hosts.network.start(LAPTOP, *command, env=hosts.environment)
+    assert launcher.stdout.read(1), launcher.stderr.read()
+    return launcher
+
+
+def yoke_process(hosts, host, command):
+    (found,) = (p for p in map(psutil.Process, hosts.guests(host)) if p.cmdline()[:2] == [str(YOKE), command])
+    return found
+
+
+def test_settings_arrive_as_text_the_key_stays_hidden_and_ctrl_c_ends_all(hosts, generate, tmp_path):
+    text = "a 'b' \"c\" $HOME `id` \\ ; é\n="
+    launcher = start_endless(hosts, generate, "--env", f"NOTE={text}", "--cwd", tmp_path)
+    for process in (yoke_process(hosts, 0, "generate"), yoke_process(hosts, 2, "node")):
+        assert (process.environ()["NOTE"], Path(process.cwd())) == (text, tmp_path)
+    inherited = "\0".join(os.environ.values())
+    for host in (0, 1, 2, LAPTOP):
+        for process_id in hosts.guests(host):
+            visible = b"".join(Path(f"/proc/{process_id}/{part}").read_bytes() for part in ("cmdline", "environ"))
+            assert all(key.decode() in inherited for key in re.findall(rb"[0-9a-f]{64}", visible))
+    os.killpg(launcher.pid, signal.SIGINT)
+    launcher.communicate(timeout=HANG_GUARD_S)
+    assert launcher.returncode == -signal.SIGINT
+
+
+def test_a_killed_launcher_leaves_nothing_on_the_hosts(hosts, generate):
+    start_endless(hosts, generate).kill()
+    wait_until(lambda: not any(hosts.guests(host) for host in range(HOSTS)), "the hosts are idle")
+
+
+def test_the_failing_ranks_status_comes_back_through_ssh(hosts, generate):
+    launcher = start_endless(hosts, generate)
+    yoke_process(hosts, 2, "rank").kill()
+    _, log = launcher.communicate(timeout=HANG_GUARD_S)
+    assert launcher.returncode == 128 + signal.SIGKILL
+    assert "[rank 2 (host2)] error: " in log
+    assert log.endswith("error: rank 2 (host2) was killed by signal 9 (Killed)\n")
+
+
+def test_a_host_that_cannot_be_started_is_named(hosts, generate):
+    refused = run_on(hosts, LAPTOP, "launch", "--hosts", "host0,nobody@host1", "--", *generate, status=1)
+    assert "error: rank 1 (nobody@host1): ssh cannot log in" in refused.stderr
+    absent = run_on(hosts, LAPTOP, "launch", "--hosts", "host1", "--program", "/it's $not/here!", *generate, status=1)
+    assert re.search(r"error: rank 0 \(host1\): cannot run yoke there .*/it's \$not/here!.*--program", absent.stderr)
