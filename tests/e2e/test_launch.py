@@ -10,9 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli import HANG_GUARD_S, Run, error_of, json_of, output_of, run, wait_until
 from paths import YOKE
 from plain_checkpoint import write_plain_checkpoint
+
+from cli import HANG_GUARD_S, Run, error_of, json_of, output_of, run, wait_until
 
 MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 ENDLESS = ["--max-tokens", 16000]
@@ -56,7 +57,12 @@ def test_a_model_command_takes_a_hostfile_as_windows_saves_it(generate, alone, t
 
 @pytest.mark.parametrize(
     "spelling",
-    [["mlx_lm.benchmark"], ["/opt/venv/bin/mlx_lm.benchmark"], ["python3", "-m", "mlx_lm", "benchmark"], [YOKE, "benchmark"]],
+    [
+        ["mlx_lm.benchmark"],
+        ["/opt/venv/bin/mlx_lm.benchmark"],
+        ["python3", "-m", "mlx_lm", "benchmark"],
+        [YOKE, "benchmark"],
+    ],
 )
 def test_without_a_separator_short_flags_stay_with_the_command(model, spelling):
     flags = ["--model", model, "-p", 5, "-g", 2, "-n", 1, "--hosts", "localhost,localhost", "--json"]
@@ -67,7 +73,9 @@ def test_without_a_separator_short_flags_stay_with_the_command(model, spelling):
 def test_standard_input_reaches_the_command(model):
     flags = ["--model", model, "--precise", "--max-tokens", 5]
     typed = "Hello\nAnd then?\n"
-    assert output_of("launch", "-n", 2, "--", "mlx_lm.chat", *flags, stdin=typed) == output_of("chat", *flags, stdin=typed)
+    assert output_of("launch", "-n", 2, "--", "mlx_lm.chat", *flags, stdin=typed) == output_of(
+        "chat", *flags, stdin=typed
+    )
 
 
 def test_on_a_terminal_chat_prompts_and_ends_at_ctrl_d(model):
@@ -97,7 +105,9 @@ def test_a_killed_node_gives_the_launcher_its_status(generate):
         nodes[0].children()[0].kill()
         result = running.finish()
     assert result.returncode == 128 + signal.SIGKILL
-    assert result.stderr.endswith("(127.0.0.1) was killed by signal 9 (Killed)\n") and "error: rank 0" not in result.stderr
+    assert (
+        result.stderr.endswith("(127.0.0.1) was killed by signal 9 (Killed)\n") and "error: rank 0" not in result.stderr
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from cli import HANG_GUARD_S, json_of, wait_until
 from namespaces import Network
 from paths import YOKE
 from plain_checkpoint import write_plain_checkpoint
 from ssh_hosts import SshHosts
+
+from cli import HANG_GUARD_S, json_of, wait_until
 
 HOSTS, LAPTOP = 4, 4
 

@@ -5,10 +5,11 @@ import re
 import signal
 
 import pytest
-from cli import HANG_GUARD_S, json_of, wait_until
 from namespaces import Network
 from paths import YOKE
 from plain_checkpoint import write_plain_checkpoint
+
+from cli import HANG_GUARD_S, json_of, wait_until
 
 PIECE = 2.2e6
 HANDSHAKES = 0.5e6  # Also what the ranks exchange while they try their link and compute.
@@ -26,7 +27,9 @@ class Pair:
 
     def start_node(self, *flags):
         listen = f"{self.cable.address(1)}:7720"
-        node = self.network.start(1, YOKE, "node", "--listen", listen, "--cache-dir", self.cache, *self.key_flags, *flags)
+        node = self.network.start(
+            1, YOKE, "node", "--listen", listen, "--cache-dir", self.cache, *self.key_flags, *flags
+        )
         assert node.stdout.readline().startswith("listening on"), node.stderr.read()
 
     def received(self):
