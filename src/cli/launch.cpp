@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <cstdlib>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -147,10 +146,9 @@ void run_launch(const Arguments& arguments) {
 
   const LaunchResult result = launch_until_stopped(std::move(options));
   if (result.status == 0) return;
-  std::fprintf(stderr, "error: %s\n", result.failure.c_str());
   // With --json, a head that lived to fail has printed its own object.
   if (!result.has_output && std::ranges::count(line.command, "--json") != 0) print_json({{"error", result.failure}});
-  std::exit(result.status);
+  throw ReportedFailure(result.failure, result.status);
 }
 
 }  // namespace yoke::cli
