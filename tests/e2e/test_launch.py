@@ -95,7 +95,7 @@ def test_the_commands_own_failure_is_passed_on(model):
     usage = run("launch", "-n", 2, "--", "generate", "--nonsense", "--json")
     assert usage.returncode == 2 and "--nonsense" in json.loads(usage.stdout)["error"]
     assert usage.stderr.endswith("error: rank 0 (127.0.0.1) exited with status 2\n")
-    assert run("launch", "-n", 2, "--", "generate", "--model", model / "absent").returncode == 1
+    assert run("launch", "-n", 2, "--", "generate", "-p", "Hi", "--model", model / "absent").returncode == 1
 
 
 def test_a_killed_node_gives_the_launcher_its_status(generate):
@@ -175,6 +175,6 @@ def test_slurm_tasks_meet_despite_what_a_killed_job_left(generate, alone, tmp_pa
 
 
 def test_a_slurm_task_leaves_when_rank_0_fails(monkeypatch):
-    command = ["generate", "--model", "/absent"]
+    command = ["generate", "-p", "Hi", "--model", "/absent"]
     with start_task(monkeypatch, 1, *command) as node, start_task(monkeypatch, 0, *command) as head:
         assert (head.finish().returncode, node.finish().returncode) == (1, 0)

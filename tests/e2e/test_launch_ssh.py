@@ -103,6 +103,7 @@ def test_cables_listed_in_crossed_order_both_carry_data(hosts, model, tmp_path):
         assert cable.sent_bytes() - start > exchanged / 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [[], ["--prefill-step-size", 8192, "--pipeline"]], ids=["tensor", "pipeline"])
 def test_the_benchmark_commands_of_apples_report(hosts, jaccl_mesh, tmp_path, layout):
     model = write_plain_checkpoint(tmp_path / "model", hidden=32, middle=64)

@@ -12,7 +12,8 @@ from plain_checkpoint import write_plain_checkpoint
 from cli import HANG_GUARD_S, json_of, wait_until
 
 PIECE = 2.2e6
-HANDSHAKES = 0.5e6  # Also what the ranks exchange while they try their link and compute.
+RATE_MBIT = 250
+LINK_TRIAL = 3e6  # At each start the ranks time their link, with about 2 MB at this rate.
 
 
 class Pair:
@@ -57,7 +58,7 @@ def model(tmp_path_factory):
 def pair(tmp_path, model, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
-    with Network(2, management=False) as network:
+    with Network(2, rate_mbit=RATE_MBIT, management=False) as network:
         yield Pair(network, tmp_path, model)
 
 
@@ -71,14 +72,14 @@ def test_a_node_receives_its_share_once_and_a_flipped_byte_again(pair, model):
     assert half_of(model) < first < 1.1 * half_of(model)
 
     second, log = pair.load()
-    assert second < HANDSHAKES and "sent no weights" in log
+    assert second < LINK_TRIAL and "sent no weights" in log
 
     victim = max(pair.cache.glob("*/*/*"), key=lambda path: path.stat().st_size)
     content = bytearray(victim.read_bytes())
     content[len(content) // 2] ^= 0x40
     victim.write_bytes(content)
     third, log = pair.load()
-    assert len(content) < third < PIECE + HANDSHAKES and "damaged" in log
+    assert third < PIECE + LINK_TRIAL and re.search(r"sent 2.1\d? MB .* 2.1\d? MB replaced what was damaged", log)
 
 
 def test_quantised_weights_travel_quantised(pair, model):
@@ -99,7 +100,7 @@ def test_an_interrupted_transfer_resumes_and_shows_its_progress(pair, model):
     first = pair.received()
     assert 4 * PIECE < first < 0.9 * half_of(model)
 
-    pair.cable.cap(10_000)
+    pair.cable.cap(RATE_MBIT)
     rest, _ = pair.load()
     assert first + rest < 1.1 * half_of(model) + 2 * PIECE
 
@@ -107,7 +108,7 @@ def test_an_interrupted_transfer_resumes_and_shows_its_progress(pair, model):
 def test_a_node_reads_the_checkpoint_where_its_owner_says(pair, model):
     pair.start_node("--models", model.parent)
     received, log = pair.load()
-    assert received < HANDSHAKES and "its copy of the checkpoint" in log
+    assert received < LINK_TRIAL and "its copy of the checkpoint" in log
 
 
 def test_a_full_disk_only_costs_the_cache(pair, model):

@@ -16,6 +16,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/log.h"
 #include "checkpoint/hub/settings.h"
 #include "cluster/launch/contact.h"
 #include "cluster/launch/crew.h"
@@ -40,6 +41,7 @@ constexpr const char* kAdvice =
 
 struct Place {
   size_t rank = 0, size = 1;
+  const char* size_variable = "";
 };
 
 size_t number_in(const char* variable) {
@@ -58,7 +60,7 @@ Place place_in_job() {
                                    {"PMI_RANK", "PMI_SIZE"},
                                    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
     if (setting({rank}).empty() || setting({size}).empty()) continue;
-    const Place place{number_in(rank), number_in(size)};
+    const Place place{number_in(rank), number_in(size), size};
     if (place.rank >= place.size || place.size > kMostRanks) {
       fail("{} is {} and {} is {}; expected a rank below a size of at most {}", rank, place.rank, size, place.size,
            kMostRanks);
@@ -208,6 +210,7 @@ std::unique_ptr<Crew> crew_from_environment() {
   const Place place = place_in_job();
   if (place.size == 1) return nullptr;
   if (place.rank != 0) std::exit(serve_as_node(place.rank));
+  log("Gathering {} ranks, as {} says", place.size, place.size_variable);
   crew->gather(place.size);
   return crew;
 }
