@@ -10,6 +10,7 @@ using Arguments = std::vector<std::string>;
 
 void run_generate(const Arguments& arguments);
 void run_chat(const Arguments& arguments);
+void run_serve(const Arguments& arguments);
 void run_score(const Arguments& arguments);
 void run_tokenize(const Arguments& arguments);
 void run_convert(const Arguments& arguments);

@@ -25,6 +25,7 @@ struct Command {
 constexpr std::array kCommands = {
     Command{"generate", "Generate a reply to one prompt", run_generate},
     Command{"chat", "Hold a conversation in the terminal", run_chat},
+    Command{"serve", "Serve a model over the HTTP APIs of OpenAI and Anthropic", run_serve},
     Command{"score", "Give the perplexity or the logits of a text", run_score},
     Command{"tokenize", "Print the token ids of a text or a chat request", run_tokenize},
     Command{"convert", "Write a quantised copy of a checkpoint", run_convert},

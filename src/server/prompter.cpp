@@ -1,0 +1,122 @@
+#include "server/prompter.h"
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "text/chat/request_check.h"
+
+namespace yoke::server {
+namespace {
+
+// A shorter beginning is quicker to compute again than its snapshot is worth.
+constexpr size_t kLeastSharedTokens = 2 * kPageTokens;
+
+class GrammarConstraint final : public Constraint {
+ public:
+  explicit GrammarConstraint(std::unique_ptr<GrammarMatcher> matcher) : matcher_(std::move(matcher)) {}
+
+  bool fill_mask(std::span<uint32_t> mask) override {
+    if (!matcher_->fill_mask(mask)) fail("no token of this model can continue or end the reply in the required form");
+    return true;
+  }
+
+  void accept(TokenId token) override {
+    if (!matcher_->accept(token)) fail("token {} was sampled although the required form forbids it", token);
+  }
+
+ private:
+  std::unique_ptr<GrammarMatcher> matcher_;
+};
+
+size_t common_length(const auto& one, const auto& other) { return std::ranges::mismatch(one, other).in1 - one.begin(); }
+
+bool is_system_message(const Json& message) { return message["role"] == "system" || message["role"] == "developer"; }
+
+void start_reply(PreparedChat& chat, const std::string& start) {
+  ReplyRules& rules = chat.rules;
+  if (rules.format.calls == ReplyFormat::Calls::channels || rules.needs_grammar()) {
+    fail<UsageError>("continuing the last assistant message is not supported {}; end with a user message",
+                     rules.needs_grammar() ? "together with a required format or tool choice" : "for this model");
+  }
+  std::string& text = chat.prompt.text;
+  if (rules.reasoning == ReplyRules::Reasoning::opened) text += "\n" + rules.format.reasoning_close + "\n\n";
+  rules.reasoning = ReplyRules::Reasoning::closed;
+  chat.prompt.literal.push_back({text.size(), text.size() + start.size()});
+  text += start;
+}
+
+}  // namespace
+
+Prompter::Prompter(ModelText text, size_t vocabulary, std::string template_arguments)
+    : text_(std::move(text)),
+      template_arguments_(std::move(template_arguments)),
+      grammars_(text_.tokenizer(), vocabulary, text_.stop_tokens()) {
+  try {
+    text_.require_chat_template();
+    adapter_.emplace([this](const Json& body) { return text_.render_chat(body); });
+  } catch (const Error& error) {
+    template_fault_ = error.what();
+  }
+}
+
+std::string Prompter::describe() const {
+  return adapter_ ? adapter_->format().describe() : "only /v1/completions works, as " + template_fault_;
+}
+
+std::vector<Prompt> Prompter::make_prompts(ApiRequest& request) const {
+  if (const std::shared_ptr<Json> chat = std::move(request.chat)) return {make_chat_prompt(*chat, request.reply_start)};
+  std::vector<Prompt> prompts;
+  for (const RawPrompt& raw : request.raw_prompts) {
+    const auto* text = std::get_if<std::string>(&raw);
+    prompts.push_back({.tokens = text != nullptr ? text_.encode_raw_prompt(*text) : std::get<std::vector<TokenId>>(raw),
+                       .is_continued = true});
+  }
+  return prompts;
+}
+
+std::shared_ptr<Constraint> Prompter::make_constraint(const Prompt& prompt) const {
+  std::unique_ptr<GrammarMatcher> matcher = prompt.rules ? grammars_.compile(*prompt.rules) : nullptr;
+  return matcher ? std::make_shared<GrammarConstraint>(std::move(matcher)) : nullptr;
+}
+
+Prompt Prompter::make_chat_prompt(Json& chat, const std::string& reply_start) const {
+  if (!adapter_) throw UsageError(template_fault_);
+  check_chat_request(chat);
+  Json arguments = parse_json(template_arguments_, "the template's arguments");
+  if (const Json* own = find_field(chat, "chat_template_kwargs")) arguments.update(*own);
+  chat["chat_template_kwargs"] = std::move(arguments);
+  calls_.restore(chat["messages"]);
+
+  PreparedChat prepared = adapter_->prepare(chat);
+  if (!reply_start.empty()) start_reply(prepared, reply_start);
+  Prompt prompt{.tokens = tokenizer().encode(prepared.prompt),
+                .rules = std::move(prepared.rules),
+                .is_continued = !reply_start.empty()};
+  prompt.branch_points = find_branch_points(chat, prepared.prompt, prompt.tokens);
+  return prompt;
+}
+
+// Renders what a later request may send instead, and sees where it parts from this prompt. Leaves `chat` changed.
+std::vector<size_t> Prompter::find_branch_points(Json& chat, const MarkedText& text,
+                                                 const std::vector<TokenId>& tokens) const {
+  std::vector<size_t> points;
+  try {
+    // The next turn, if the template or the client changes the reply. Only the short rest needs tokenizing.
+    chat["add_generation_prompt"] = false;
+    const std::string history = adapter_->prepare(chat).prompt.text;
+    if (text.text.starts_with(history) && history.size() < text.text.size()) {
+      const size_t header = tokenizer().encode(std::string_view(text.text).substr(history.size())).size();
+      if (header < tokens.size()) points.push_back(tokens.size() - header);
+    }
+    // Another conversation with the same system text and tools.
+    auto& messages = chat["messages"].get_ref<Json::array_t&>();
+    messages.erase(std::ranges::find_if_not(messages, is_system_message), messages.end());
+    messages.push_back({{"role", "user"}, {"content", "\x01"}});
+    const size_t shared = common_length(tokens, tokenizer().encode(adapter_->prepare(chat).prompt));
+    if (shared >= kLeastSharedTokens && shared < tokens.size()) points.insert(points.begin(), shared);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the template refuses the variant, and these are only hints.
+  }
+  return points;
+}
+
+}  // namespace yoke::server

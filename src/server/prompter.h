@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/model_text.h"
+#include "server/api_request.h"
+#include "server/call_memory.h"
+#include "text/grammar/grammar.h"
+#include "text/reply/chat_adapter.h"
+
+namespace yoke::server {
+
+struct Prompt {
+  std::vector<TokenId> tokens;
+  std::vector<size_t> branch_points;
+  std::optional<ReplyRules> rules;  // For a chat. A raw prompt's continuation is not parsed.
+  bool is_continued = false;        // The reply goes on from text, rather than from the header of a turn.
+};
+
+// Turns requests into tokens and constraints for one model. Safe to share between threads.
+class Prompter {
+ public:
+  // `template_arguments` is a JSON object, over which a request's own chat_template_kwargs are laid.
+  Prompter(ModelText text, size_t vocabulary, std::string template_arguments);
+  Prompter(const Prompter&) = delete;
+  Prompter& operator=(const Prompter&) = delete;
+
+  const Tokenizer& tokenizer() const { return text_.tokenizer(); }
+  CallMemory& calls() { return calls_; }
+  // For the log: how the model's replies are read.
+  std::string describe() const;
+
+  // Uses up the request's chat.
+  std::vector<Prompt> make_prompts(ApiRequest& request) const;
+  // Null if the reply is free.
+  std::shared_ptr<Constraint> make_constraint(const Prompt& prompt) const;
+
+ private:
+  Prompt make_chat_prompt(Json& chat, const std::string& reply_start) const;
+  std::vector<size_t> find_branch_points(Json& chat, const MarkedText& text, const std::vector<TokenId>& tokens) const;
+
+  ModelText text_;
+  std::string template_arguments_;
+  std::optional<ChatAdapter> adapter_;
+  std::string template_fault_;  // Why there is no adapter.
+  GrammarCompiler grammars_;
+  CallMemory calls_;
+};
+
+}  // namespace yoke::server
