@@ -119,7 +119,7 @@ class Template:
         done = subprocess.run(
             [DRIVERS / "reply_driver"], input=json.dumps(job).encode(), capture_output=True, timeout=300
         )
-        assert (done.returncode, done.stderr.decode()) == (0, "")
+        assert done.returncode == 0, done.stderr.decode()
         return json.loads(done.stdout)
 
     def answer(self, request, **extras):

@@ -72,8 +72,16 @@ std::string Ebnf::rule(const std::string& body) {
 std::string Ebnf::recursive_rule(const std::string& body) {
   if (const auto found = names_.find(body); found != names_.end()) return found->second;
   const std::string name = new_name();
-  define(name, body + name);
+  std::string resolved;
+  for (const char byte : body) resolved += byte == '$' ? name : std::string(1, byte);
+  define(name, resolved);
   return names_[body] = name;
+}
+
+std::string Ebnf::shortened_rule(const std::string& body, size_t most) {
+  const std::string name = new_name();
+  define(fmt::format("{}[max_chars={}]", name, most), body);
+  return name;
 }
 
 std::string Ebnf::text_without(const std::vector<std::string>& markers) {

@@ -20,8 +20,10 @@ class Ebnf {
  public:
   // Returns the name of a rule with this body. Equal bodies share one.
   std::string rule(const std::string& body);
-  // The same for a body that ends with the rule's own name, which `body` lacks.
+  // The same, where each $ in the body stands for the rule itself.
   std::string recursive_rule(const std::string& body);
+  // The same, but the rule ends as soon as it can after `most` characters.
+  std::string shortened_rule(const std::string& body, size_t most);
   // For other rules that refer to themselves.
   std::string new_name();
   void define(const std::string& name, const std::string& body);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "base/error.h"
 #include "text/grammar/reply_grammar.h"
@@ -14,6 +15,7 @@ namespace yoke {
 namespace {
 
 constexpr int64_t kCacheBytes = int64_t{256} << 20;
+constexpr size_t kCachedGrammars = 64;
 constexpr size_t kWordBits = 32;
 
 size_t words_for(size_t tokens) { return (tokens + kWordBits - 1) / kWordBits; }
@@ -96,10 +98,28 @@ struct GrammarCompiler::Parts {
   Parts(Tokenizer model_tokenizer, ModelTokens model_tokens)
       : tokenizer(std::move(model_tokenizer)), tokens(std::move(model_tokens)) {}
 
-  Tokenizer tokenizer;
-  ModelTokens tokens;
-  std::once_flag indexed;
+  // XGrammar measures a grammar only when it enters the cache, before its tables grow. So the cache is also replaced
+  // once it has seen enough of them.
+  xgrammar::GrammarCompiler compiler_for(const std::string& grammar) {
+    const std::scoped_lock lock(mutex);
+    if (!vocabulary) vocabulary = index_vocabulary(tokenizer, tokens);
+    const size_t hash = std::hash<std::string>()(grammar);
+    if (!compiler || (seen.size() == kCachedGrammars && !seen.contains(hash))) {
+      // A state's table is made when a reply first reaches it. Making all at once could take minutes.
+      compiler.emplace(*vocabulary, /*max_threads=*/1, /*cache_enabled=*/true, kCacheBytes,
+                       /*enable_dynamic_compilation=*/true);
+      seen.clear();
+    }
+    seen.insert(hash);
+    return *compiler;
+  }
+
+  const Tokenizer tokenizer;
+  const ModelTokens tokens;
+  std::mutex mutex;
+  std::optional<xgrammar::TokenizerInfo> vocabulary;
   std::optional<xgrammar::GrammarCompiler> compiler;
+  std::set<size_t> seen;
 };
 
 GrammarCompiler::GrammarCompiler(Tokenizer tokenizer, size_t vocabulary_size, std::vector<TokenId> stop_tokens) {
@@ -112,11 +132,7 @@ std::unique_ptr<GrammarMatcher> GrammarCompiler::compile(const ReplyRules& rules
   const ModelTokens& tokens = parts_->tokens;
   try {
     const std::string grammar = write_reply_grammar(rules);
-    std::call_once(parts_->indexed, [&] {
-      // One thread: the others are busy with the model.
-      parts_->compiler.emplace(index_vocabulary(parts_->tokenizer, tokens), 1, true, kCacheBytes);
-    });
-    const xgrammar::CompiledGrammar compiled = parts_->compiler->CompileGrammar(grammar);
+    const xgrammar::CompiledGrammar compiled = parts_->compiler_for(grammar).CompileGrammar(grammar);
     GrammarMatcher::Parts matcher{tokens, compiled.GetTokenizerInfo(), xgrammar::GrammarMatcher(compiled),
                                   std::vector<uint32_t>(words_for(tokens.count) + 1)};
     return std::make_unique<GrammarMatcher>(

@@ -45,8 +45,8 @@ class GrammarCompiler {
   GrammarCompiler(Tokenizer tokenizer, size_t vocabulary_size, std::vector<TokenId> stop_tokens);
 
   // Null unless rules.needs_grammar(). Throws a UsageError that names the place and the cause if a schema is
-  // malformed, too large, or uses something that cannot be enforced. A new grammar can take a second or so: call
-  // this on the request's own thread.
+  // malformed, too large, or uses something that cannot be enforced. Call it on the request's own thread. A
+  // grammar's tables are made as replies reach them, so a few of its first masks take milliseconds.
   std::unique_ptr<GrammarMatcher> compile(const ReplyRules& rules) const;
 
  private:

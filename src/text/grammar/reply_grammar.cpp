@@ -45,7 +45,9 @@ class ReplyGrammar {
     if (rules_.reasoning == Reasoning::closed) return literal("");
     std::vector<std::string> ends = text_ends();
     ends.push_back(rules_.format.reasoning_close);
-    const std::string rest = grammar_.text_without(ends) + " " + literal(rules_.format.reasoning_close) + " " + gap();
+    std::string rest = grammar_.text_without(ends) + " " + literal(rules_.format.reasoning_close);
+    // Before free text, a gap would make XGrammar try every token that begins with a space.
+    if (!may_answer() || rules_.answer_schema) rest += " " + gap();
     return rules_.reasoning == Reasoning::opened ? rest
                                                  : "(" + literal(rules_.format.reasoning_open) + " " + rest + ")?";
   }

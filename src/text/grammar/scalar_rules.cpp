@@ -17,16 +17,21 @@ constexpr double kMaxCount = 1e6;         // More than a reply can hold.
 constexpr double kLargestBound = 0x1p53;  // Up to here, doubles hold every integer.
 // A multipleOf takes a rule for each remainder or, within bounds, a list of the multiples.
 constexpr double kMaxFactor = 100, kMaxMultiples = 2000;
+constexpr size_t kDigitsOfMultiple = 15;  // After these, it ends at the first chance.
 
 // The digits are bounded, so that a poor model cannot loop on them and every number fits a double.
 const std::string kInteger = R"("0" | "-"? [1-9] [0-9]{0,17})";
 const std::string kNumber = R"("-"? ("0" | [1-9] [0-9]{0,17}) ("." [0-9]{1,17})? ([eE] [+\-]? [0-9]{1,2})?)";
 
-// One character: UTF-8, or an escape that is not half a surrogate pair.
-const std::string kPlainCharacter = R"([ !#-\[\]-\uD7FF\uE000-\U0010FFFF])";
+// A range for each length of UTF-8, since XGrammar admits overlong forms in one that spans two.
+const std::string kBeyondAscii = R"(\u0080-\u07FF\u0800-\uD7FF\uE000-\uFFFF\U00010000-\U0010FFFF)";
+const std::string kPlainCharacter = R"([ !#-\[\]-\u007F)" + kBeyondAscii + "]";
+const std::string kBareCharacter = R"([\t\n -;=-\u007F)" + kBeyondAscii + "]";
+// What may follow a backslash. Never half a surrogate pair.
 const std::string kEscape = R"(["\\/bfnrt] | "u" ([0-9a-cefA-CEF] [0-9a-fA-F] | [dD] [0-7] |)"
                             R"( [dD] [89abAB] [0-9a-fA-F] [0-9a-fA-F] "\\u" [dD] [c-fC-F]) [0-9a-fA-F] [0-9a-fA-F])";
-const std::string kBareCharacter = R"([\t\n -;=-\uD7FF\uE000-\U0010FFFF])";
+// XGrammar counts a longer run of characters quickly only if they are of one class, with nothing else allowed.
+constexpr size_t kLongestUnrolledRun = 128;
 
 // Bounds that include their ends.
 struct Interval {
@@ -64,7 +69,10 @@ std::optional<std::string> multiples_rule(Ebnf& grammar, const Json& branch, con
                               "{} with no bounds, or have at most {} multiples within them",
                               factor, kMaxFactor, kMaxMultiples));
   }
-  if (!is_bounded) return delegated_rule(grammar, {{"type", "integer"}, {"multipleOf", static_cast<int64_t>(factor)}});
+  if (!is_bounded) {
+    const Json schema = {{"type", "integer"}, {"multipleOf", static_cast<int64_t>(factor)}};
+    return grammar.shortened_rule(delegated_rule(grammar, schema), kDigitsOfMultiple);
+  }
   std::vector<std::string> multiples;
   for (auto n = static_cast<int64_t>(std::ceil(low / factor)); n * factor <= high; ++n) {
     multiples.push_back(literal(std::to_string(static_cast<int64_t>(n * factor))));
@@ -123,19 +131,23 @@ std::optional<std::string> json_string_rule(Ebnf& grammar, const Json& branch, c
     return grammar.rule(quote + " " + *pattern + " " + quote);
   const Counts length(branch, "minLength", "maxLength", place);
   if (length.is_empty()) return std::nullopt;
-  const std::string character = fmt::format(R"(({} | "\\" {}))", kPlainCharacter, grammar.rule(kEscape));
-  if (length.most)
-    return grammar.rule(fmt::format("{0} {1} {0}", quote, repeated(character, length.least, length.most)));
-  // The closing quote is inside the loop's rule, so that few tokens depend on what follows the rule.
-  const std::string rest = grammar.recursive_rule(quote + " | " + character + " ");
-  return grammar.rule(fmt::format("{} {} {}", quote, repeated(character, length.least, length.least), rest));
+  if (length.least > kLongestUnrolledRun) {
+    return grammar.rule(fmt::format("{0} {1} {0}", quote, repeated(kPlainCharacter, length.least, length.most)));
+  }
+  const std::string escape = R"("\\" )" + grammar.rule(kEscape);
+  const std::string first = repeated(any_of({kPlainCharacter, escape}), length.least, length.least);
+  // This shape of loop is one that XGrammar has a fast path for.
+  const std::string rest = grammar.recursive_rule(R"("" | )" + kPlainCharacter + " $ | " + escape + " $");
+  const std::string text = length.most ? grammar.shortened_rule(first + " " + rest, *length.most) : first + " " + rest;
+  return grammar.rule(fmt::format("{0} {1} {0}", quote, text));
 }
 
 std::optional<std::string> bare_string_rule(Ebnf& grammar, const Json& branch, const std::string& place) {
   if (auto pattern = pattern_rule(grammar, branch, place, true)) return pattern;
   const Counts length(branch, "minLength", "maxLength", place);
   if (length.is_empty()) return std::nullopt;
-  return grammar.rule(repeated(kBareCharacter, length.least, length.most));
+  const std::string text = repeated(kBareCharacter, length.least, length.least) + " " + kBareCharacter + "*";
+  return length.most ? grammar.shortened_rule(text, *length.most) : grammar.rule(text);
 }
 
 }  // namespace yoke

@@ -34,13 +34,14 @@ std::map<std::string, std::string> format_patterns() {
           {"uuid", "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"}};
 }
 
+// Leaves out the surrogates, and the last character of each length: XGrammar admits overlong UTF-8 in a
+// range that spans two lengths.
+const std::string kNegation = R"([^\u007f\u07ff\ud800-\udfff\uffff)";
+
 class PatternTranslator {
  public:
   PatternTranslator(const std::string& pattern, bool avoids_tags)
-      : pattern_(pattern),
-        rest_(pattern),
-        negation_(avoids_tags ? R"([^\ud800-\udfff<)" : R"([^\ud800-\udfff)"),
-        avoids_tags_(avoids_tags) {}
+      : pattern_(pattern), rest_(pattern), negation_(kNegation + (avoids_tags ? "<" : "")), avoids_tags_(avoids_tags) {}
 
   std::string translate() {
     do {
@@ -128,7 +129,7 @@ class PatternTranslator {
   static constexpr int kMaxDepth = 32;
   const std::string& pattern_;
   std::string_view rest_;
-  std::string negation_;  // Opens a class of all characters but some. Surrogates are not UTF-8.
+  std::string negation_;  // Opens a class of all characters but some.
   bool avoids_tags_;
   std::string regex_;
   int depth_ = 0;
