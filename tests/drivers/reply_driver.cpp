@@ -61,8 +61,9 @@ Json parse_every_way(const ReplyRules& rules, std::string_view text, Ending endi
 class Walker {
  public:
   explicit Walker(const Json& job)
-      : tokenizer_(job["tokenizer"] == "" ? Tokenizer::bytes()
-                                          : Tokenizer::from_file(job["tokenizer"].get<std::string>())),
+      : tokenizer_(job["tokenizer"].get<std::string>().empty()
+                       ? Tokenizer::bytes()
+                       : Tokenizer::from_file(job["tokenizer"].get<std::string>())),
         stops_(job["stops"].get<std::vector<TokenId>>()),
         compiler_(tokenizer_, job["vocabulary"].get<size_t>(), stops_) {}
 

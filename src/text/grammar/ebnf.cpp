@@ -64,14 +64,14 @@ void Ebnf::define(const std::string& name, const std::string& body) { append(nam
 
 std::string Ebnf::rule(const std::string& body) {
   if (const auto found = names_.find(body); found != names_.end()) return found->second;
-  const std::string name = new_name();
+  std::string name = new_name();
   define(name, body);
   return names_[body] = name;
 }
 
 std::string Ebnf::recursive_rule(const std::string& body) {
   if (const auto found = names_.find(body); found != names_.end()) return found->second;
-  const std::string name = new_name();
+  std::string name = new_name();
   std::string resolved;
   for (const char byte : body) resolved += byte == '$' ? name : std::string(1, byte);
   define(name, resolved);
@@ -79,7 +79,7 @@ std::string Ebnf::recursive_rule(const std::string& body) {
 }
 
 std::string Ebnf::shortened_rule(const std::string& body, size_t most) {
-  const std::string name = new_name();
+  std::string name = new_name();
   define(fmt::format("{}[max_chars={}]", name, most), body);
   return name;
 }

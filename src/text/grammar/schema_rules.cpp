@@ -76,7 +76,7 @@ SchemaRules::Rule SchemaRules::value(const Json& schema, const std::string& plac
     if (rule) reused_.insert(*rule);
     return rule;
   }
-  const std::string name = *(rule = grammar_.new_name());
+  std::string name = *(rule = grammar_.new_name());
   const size_t depth = depth_++;
   Rule body;
   try {

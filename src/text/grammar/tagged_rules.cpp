@@ -75,7 +75,7 @@ SchemaRules::Rule SchemaRules::bare_value(const Json& schema, JsonTypes read_as,
                                           const markup::Tags& tags) {
   // A string that looks like a number, an array or an object would then be read as one.
   const bool is_ambiguous = (read_as & (kNumberTypes | kArrayType | kObjectType)) != 0;
-  const std::string any_text = grammar_.text_without(value_ends(tags));
+  std::string any_text = grammar_.text_without(value_ends(tags));
   std::vector<std::string> options;
   for (Json& branch : branches_.of(schema, place)) {
     if (branch == Json{{"type", kAnyType}}) return any_text;

@@ -61,7 +61,7 @@ std::string BareValue::push(std::string_view text) {
 std::string BareValue::finish() {
   if (form_ != Form::undecided) return form_ == Form::string ? "\"" : "";
   const std::string_view word = trim_blanks(held_);
-  const std::string json = word == "True" ? "true" : word == "False" ? "false" : word == "None" ? "null" : held_json_;
+  std::string json = word == "True" ? "true" : word == "False" ? "false" : word == "None" ? "null" : held_json_;
   if (is_json(json)) {
     const bool is_structured = json[0] == '{' || json[0] == '[';
     const JsonTypes type = !is_structured   ? type_of_value(Json::parse(json))
