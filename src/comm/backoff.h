@@ -22,20 +22,30 @@ class Backoff {
     const Seconds idle = now_ - idle_since_;
     if (idle < kSpinTime) return;
     if (idle < kYieldTime) {
-      std::this_thread::yield();
+      offer_core();
     } else {
       std::this_thread::sleep_for(std::clamp(idle * kSleepShare, kShortestSleep, kLongestSleep));
     }
   }
 
  private:
-  static constexpr Seconds kSpinTime{3e-6}, kYieldTime{1e-3};
+  // Even a yield that nobody takes up delays a small exchange by a tenth, so they are rare until someone does.
+  void offer_core() {
+    thread_local int eager_yields = 0;
+    if (eager_yields == 0 && now_ - std::max(idle_since_, last_yield_) < kLoneSpinTime) return;
+    std::this_thread::yield();
+    last_yield_ = Clock::now();
+    eager_yields = last_yield_ - now_ > kSpinTime ? kEagerYields : std::max(eager_yields - 1, 0);
+  }
+
+  static constexpr Seconds kSpinTime{3e-6}, kLoneSpinTime{30e-6}, kYieldTime{1e-3};
+  static constexpr int kEagerYields = 32;
   // The kernel adds up to 50 us to a sleep, so waking is late by about 100 us or 1% of the wait.
   static constexpr Seconds kShortestSleep{40e-6}, kLongestSleep{2e-3};
   static constexpr double kSleepShare = 0.01;
   static constexpr Seconds kLongestGap{0.1};  // Between two polls of a process that is running.
 
-  Clock::time_point now_ = Clock::now(), idle_since_ = now_;
+  Clock::time_point now_ = Clock::now(), idle_since_ = now_, last_yield_ = now_;
   Seconds waited_{0};
 };
 

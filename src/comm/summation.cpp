@@ -44,6 +44,11 @@ template <class Value>
 }
 
 WIDE_VECTORS void sum_fp32(const float* rows, size_t count, size_t own_row, std::span<float> own) {
+  if (count == 2) {  // Two terms give the same sum in either order, so one pass does.
+    const float* other = rows + (1 - own_row) * own.size();
+    for (size_t i = 0; i < own.size(); ++i) own[i] += other[i];
+    return;
+  }
   sum_in_blocks(rows, count, own_row, own);
 }
 

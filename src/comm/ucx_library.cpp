@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <dlfcn.h>
+#include <netinet/tcp.h>
 #include <ucs/config/global_opts.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
@@ -87,6 +88,16 @@ void load_verbs_module() {
   if (!failure.empty()) fail("UCX cannot load its RDMA module: {}; install a UCX that is built with verbs", failure);
 }
 
+void avoid_bbr(int socket) {
+  std::array<char, 32> current{};
+  socklen_t length = current.size() - 1;
+  getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, current.data(), &length);
+  if (!std::string_view(current.data()).starts_with("bbr")) return;
+  for (const std::string_view name : {"cubic", "reno"}) {  // Any user may choose the last.
+    if (setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), static_cast<socklen_t>(name.size())) == 0) return;
+  }
+}
+
 TcpOpening::TcpOpening(const Port& chosen) : port(chosen) {
   if (port.transport == Transport::tcp) tcp_opening = this;
 }
@@ -95,7 +106,14 @@ TcpOpening::~TcpOpening() { tcp_opening = nullptr; }
 
 }  // namespace yoke
 
-// These two take the place of UCX's own, for the sake of TcpOpening.
+// These take the place of UCX's own, which have no settings for what avoid_bbr() and TcpOpening do.
+
+extern "C" [[gnu::visibility("default")]] ucs_status_t ucs_socket_create(int domain, int type, int protocol,
+                                                                         int* fd_p) {
+  const ucs_status_t status = yoke::original<decltype(ucs_socket_create)>(__func__)(domain, type, protocol, fd_p);
+  if (status == UCS_OK && type == SOCK_STREAM) yoke::avoid_bbr(*fd_p);
+  return status;
+}
 
 extern "C" [[gnu::visibility("default")]] ucs_status_t ucs_netif_get_addr(const char* if_name, sa_family_t af,
                                                                           sockaddr* saddr, sockaddr* netmask) {

@@ -233,6 +233,18 @@ def test_a_rank_killed_while_joining_is_named():
         assert all("cannot reach rank 2" in ranks.hear(rank)["error"] for rank in (0, 1))
 
 
+def test_data_does_not_run_under_bbr():
+    with Network(2, management=False) as network:
+        for host in range(2):
+            if network.run(host, "tee", "/proc/sys/net/ipv4/tcp_congestion_control", stdin="bbr").returncode != 0:
+                pytest.skip("this kernel does not offer BBR")
+        with LinkRanks(network) as ranks:
+            ranks.connect()
+            for host in range(2):
+                sockets = network.run(host, "ss", "-Htin", "state", "established").stdout
+                assert "cwnd" in sockets and "bbr" not in sockets
+
+
 STRANGER = """
 import socket, sys
 held = []
