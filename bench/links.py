@@ -17,7 +17,7 @@ namespaces, link_ranks = importlib.import_module("namespaces"), importlib.import
 
 MPI = HERE.parent / ".deps" / "test"
 SMALL_BYTES, LARGE_BYTES = 16 << 10, 16 << 20
-SMALL_COUNT, SMALL_ROUNDS, LARGE_COUNT, LARGE_MPI_COUNT = 1000, 31, 9, 3
+SMALL_COUNT, SMALL_ROUNDS, LARGE_COUNT, LARGE_MPI_COUNT = 1000, 201, 5, 3
 CABLE_MBIT, MANAGEMENT_MBIT = 250, 20
 SMALL_TARGET, LARGE_TARGET = 1.25, 1.8
 

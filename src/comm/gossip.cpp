@@ -32,8 +32,8 @@ void Gossip::adopt(size_t peer, Descriptor socket) {
   if (speaker_to(peer) == &connection) catch_up(connection);
 }
 
-void Gossip::post(uint32_t round, std::string bytes) {
-  record({round, static_cast<uint32_t>(rank_)}, std::move(bytes), rank_);
+void Gossip::post(uint32_t round, const std::string& bytes) {
+  record({round, static_cast<uint32_t>(rank_)}, bytes, rank_);
 }
 
 const std::string* Gossip::find(uint32_t round, size_t author) const {
@@ -41,8 +41,8 @@ const std::string* Gossip::find(uint32_t round, size_t author) const {
   return found == posts_.end() ? nullptr : &found->second;
 }
 
-void Gossip::post_failure(std::string reason) {
-  post(kFailureRound, std::move(reason));
+void Gossip::post_failure(const std::string& reason) {
+  post(kFailureRound, reason);
   advance();
 }
 
@@ -86,10 +86,9 @@ void Gossip::require_intact() const {
   }
 }
 
-void Gossip::record(Key key, std::string bytes, size_t source) {
-  const auto [entry, is_new] = posts_.try_emplace(key, std::move(bytes));
-  if (!is_new) return;
-  const std::string framed = frame(key, entry->second);
+void Gossip::record(Key key, const std::string& bytes, size_t source) {
+  if (!posts_.try_emplace(key, bytes).second) return;
+  const std::string framed = frame(key, bytes);
   for (size_t peer = 0; peer < size_; ++peer) {
     Connection* connection = speaker_to(peer);
     if (connection != nullptr && peer != source && peer != key.second) connection->outbox += framed;

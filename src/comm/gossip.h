@@ -24,11 +24,11 @@ class Gossip {
   void adopt(size_t peer, Descriptor socket);
 
   // A rank posts once in each round.
-  void post(uint32_t round, std::string bytes);
+  void post(uint32_t round, const std::string& bytes);
   // Null until it has arrived.
   const std::string* find(uint32_t round, size_t author) const;
   // Makes require_intact() throw `reason` on every rank, as far as it can be sent at once.
-  void post_failure(std::string reason);
+  void post_failure(const std::string& reason);
 
   void advance();
   void list_sockets(std::vector<pollfd>& sockets) const;
@@ -45,7 +45,7 @@ class Gossip {
     bool has_ended = false;
   };
 
-  void record(Key key, std::string bytes, size_t source);
+  void record(Key key, const std::string& bytes, size_t source);
   void read(Connection& connection);
   // The one of a peer's connections that this rank writes to, or null.
   Connection* speaker_to(size_t peer);

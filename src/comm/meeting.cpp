@@ -51,9 +51,9 @@ std::vector<std::vector<Reach>> Meeting::explore(const std::vector<Address>& add
   return reaches;
 }
 
-std::vector<std::string> Meeting::gather_bytes(std::string own, const std::function<void()>& meanwhile) {
+std::vector<std::string> Meeting::gather_bytes(const std::string& own, const std::function<void()>& meanwhile) {
   const uint32_t round = next_round_++;
-  gossip_.post(round, std::move(own));
+  gossip_.post(round, own);
   std::vector<std::string> values;
   wait_for(
       [&]() -> std::optional<size_t> {

@@ -34,7 +34,7 @@ class Meeting {
   void give_up(const std::string& reason) { gossip_.post_failure(reason); }
 
  private:
-  std::vector<std::string> gather_bytes(std::string own, const std::function<void()>& meanwhile);
+  std::vector<std::string> gather_bytes(const std::string& own, const std::function<void()>& meanwhile);
   // Keeps the conversation going until `awaited` names no rank.
   void wait_for(const std::function<std::optional<size_t>()>& awaited, Seconds poll_interval);
 
