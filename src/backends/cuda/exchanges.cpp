@@ -52,8 +52,8 @@ void compile(Compilation& c, const op::AllGather& gather) {
   if (share.peers != Peers::present) {
     Buffer* own = c.home(gather.in);
     if (share.peers == Peers::absent) add_through_host(c, own, own, {own_width, own_width, [](int, float*) {}});
-    const Link link{.kind = Link::Kind::repeat, .size = own_width};
-    return c.fuser.begin({.link = link, .view = own, .out = gather.out}, c.program[gather.out]);
+    c.fuser.begin(gather.out, Chain::Source::repeat, own).period = own_width;
+    return;
   }
   auto join = [&c, &gather, width, own_width, offsets = gather.offsets](int rows, float* values) mutable {
     std::vector<float>& parts = c.gathered;

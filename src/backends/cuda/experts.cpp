@@ -38,6 +38,7 @@ class ExpertProduct {
 }  // namespace
 
 void compile(Compilation& c, const op::Route& route) {
+  if (c.width(route.logits) > kMostExperts) fail("a layer has {} experts; the limit is {}", c.width(route.logits), kMostExperts);
   c.add(Rows::tokens, {c.home(route.logits), c.home(route.out)}, [&c, route] {
     const Route settings{c.home(route.logits)->view,
                          c.home(route.out)->view,
@@ -50,6 +51,7 @@ void compile(Compilation& c, const op::Route& route) {
                          c.weights[route.selection_bias]};
     cuda::route(c.queue, settings, c.batch.count(Rows::tokens));
   });
+  c.routes = {route.out};
 }
 
 void compile(Compilation& c, const op::Experts& experts) {
@@ -61,19 +63,23 @@ void compile(Compilation& c, const op::Experts& experts) {
   }
   const ExpertProduct up(c, firsts, codec, true), down(c, seconds, codec, false);
   const Routing shape{{}, c.width(experts.routes) / 2, static_cast<int>(experts.first_expert),
-                      static_cast<int>(experts.experts.size())};
+                      static_cast<int>(experts.experts.size()), static_cast<int>(experts.all_experts)};
   const size_t most_tokens = c.most_rows(Rows::tokens), most_pairs = most_tokens * shape.chosen;
   Buffer *in = c.operand(experts.in, codec != Codec::general), *routes = c.home(experts.routes), *out = c.home(experts.out);
   Buffer* middle = c.schedule.new_rows(most_pairs, c.program[firsts[0]].row_count(), in->view.narrow);
   Buffer* pairs = c.schedule.new_bytes(most_pairs * sizeof(int));
   Buffer* tiles = c.schedule.new_bytes(most_expert_tiles(shape, static_cast<int>(most_tokens)) * sizeof(ExpertTile));
 
+  const bool routes_are_settled = c.routes.value == experts.routes && c.routes.are_settled;
+  c.routes = {};
+
   c.add(Rows::tokens, {in, routes, out, middle, pairs, tiles}, [=, &c, &experts] {
     const int tokens = c.batch.count(Rows::tokens);
     Routing routing = shape;
     routing.routes = routes->view;
-    const Product first = up.with(routing, in->view, middle->view, tokens);
-    const Product second = down.with(routing, middle->view, out->view, tokens);
+    Product first = up.with(routing, in->view, middle->view, tokens);
+    Product second = down.with(routing, middle->view, out->view, tokens);
+    first.routes_are_settled = routes_are_settled, second.routes_are_settled = true;
     if (codec == Codec::general) {
       general_product(c.queue, first, up.matrices());
       general_product(c.queue, second, down.matrices());

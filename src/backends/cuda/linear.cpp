@@ -54,6 +54,8 @@ class Linears {
     for (const MatrixId id : ids) placements_.push_back(c.weights.find(id));
     matrix_ = placements_[0]->matrix;
     in_ = c.operand(siblings_[0].in, matrix_.codec != Codec::general);
+    follows_routing_ = c.routes.value && !c.routes.are_settled && matrix_.codec != Codec::general && rows_ == Rows::tokens;
+    c.routes.are_settled |= follows_routing_;
 
     const auto most_tokens = static_cast<int>(c.most_rows(rows_));
     if (most_tokens <= kStreamTokens) return;
@@ -77,7 +79,7 @@ class Linears {
 
   void operator()() const {
     const int tokens = c_.batch.count(rows_);
-    Product product{.matrix = matrix_, .rows = matrix_.rows, .in = in_->view, .tokens = tokens};
+    Product product{.matrix = matrix_, .rows = matrix_.rows, .in = in_->view, .tokens = tokens, .follows_routing = follows_routing_};
     for (size_t i = 0; i < siblings_.size(); ++i) {
       product.parts[product.part_count++] = {placements_[i]->first_row, placements_[i]->rows,
                                              c_.home(siblings_[i].out)->view, c_.weights[siblings_[i].bias]};
@@ -113,12 +115,9 @@ class Linears {
       if (!scale || part.bias != nullptr) finish_part(c_.queue, part, scale ? nullptr : matrix_.row_scales, product.tokens);
     }
     if (!gate_) return;
-    const int width = product.parts[0].rows;
     Chains chains{.count = 1, .tokens = c_.batch.tokens()};
-    chains.chains[0] = {width, 1, 3,
-                        {{.kind = Link::Kind::load, .view = product.parts[1].out},
-                         {.kind = Link::Kind::gate, .flag = true, .size = width, .view = product.parts[0].out},
-                         {.kind = Link::Kind::store, .view = c_.home(gate_->out)->view}}};
+    chains.chains[0] = {.width = product.parts[0].rows, .source = Chain::Source::load, .in = product.parts[1].out,
+                        .gate = product.parts[0].out, .gate_is_silu = true, .outs = {c_.home(gate_->out)->view}};
     run_chains(c_.queue, chains, product.tokens);
   }
 
@@ -129,6 +128,7 @@ class Linears {
   std::vector<const Weights::Placement*> placements_;
   Matrix matrix_{};
   Blas* blas_ = nullptr;
+  bool follows_routing_ = false;
   int band_rows_ = 0;
   Buffer *in_ = nullptr, *partials_ = nullptr, *expanded_ = nullptr;
 };

@@ -1,6 +1,7 @@
 #include "backends/cuda/row_fuser.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -10,89 +11,100 @@ RowFuser::RowFuser(const Program& program, Values& values, Schedule& schedule, c
                    const Queue& queue)
     : program_(program), values_(values), schedule_(schedule), batch_(batch), cache_(cache), queue_(queue) {}
 
-bool RowFuser::can_continue(Value value) const {
-  return std::ranges::any_of(chains_, [&](const OpenChain& chain) { return chain.drafts.back().out == value; });
-}
+bool RowFuser::is_open(Value value) const { return std::ranges::count(drafts_, value, &Draft::result) != 0; }
 
 bool RowFuser::writes(const Buffer* buffer) const {
-  return std::ranges::any_of(chains_, [&](const OpenChain& chain) {
-    return std::ranges::any_of(chain.drafts, [&](const Draft& draft) { return draft.out && values_[*draft.out].home == buffer; });
+  return std::ranges::any_of(drafts_, [&](const Draft& draft) {
+    const auto is_tap = [&](const auto& view) {
+      return view.second == buffer && (view.first == &Chain::after_norm || view.first == &Chain::after_mix);
+    };
+    return (draft.result && values_[*draft.result].home == buffer) || std::ranges::any_of(draft.views, is_tap);
   });
 }
 
-void RowFuser::begin(const Draft& draft, const ValueType& type) {
-  if (type.rows != rows_ || chains_.size() == Chains::kMost || writes(draft.view) || writes(draft.table)) flush();
+RowFuser::Draft& RowFuser::open(const ValueType& type, Chain::Source source, Buffer* in, Buffer* routes) {
+  if (type.rows != rows_ || drafts_.size() == Chains::kMost || writes(in) || writes(routes)) flush();
   rows_ = type.rows;
-  chains_.push_back({static_cast<int>(type.width), 1, {draft}});
+  return drafts_.emplace_back(Draft{{.width = static_cast<int>(type.width), .source = source}, {{&Chain::in, in}, {&Chain::routes, routes}}});
 }
 
-void RowFuser::apply(Value in, const Draft& draft) {
-  if (draft.span > most_chain_span(queue_)) {
-    fail("a norm over {} values is too wide for this GPU, whose limit is {}", draft.span, most_chain_span(queue_));
+Chain& RowFuser::begin(Value out, Chain::Source source, Buffer* in, Buffer* routes) {
+  Draft& draft = open(program_[out], source, in, routes);
+  draft.result = out;
+  return draft.chain;
+}
+
+// The open chain that ends in `in`, if it can go on to `stage`, or else a new one.
+RowFuser::Draft& RowFuser::continue_from(Value in, Stage stage, int span) {
+  Values::Entry& entry = values_[in];
+  const auto draft = std::ranges::find(drafts_, in, &Draft::result);
+  if (draft != drafts_.end()) {
+    // Others can have the value only from a stage that has an outlet, and only in one form.
+    View Chain::* const outlet = draft->stage == Stage::first_norm ? &Chain::after_norm
+                                 : draft->stage == Stage::mix      ? &Chain::after_mix
+                                                                   : nullptr;
+    const bool has_other_readers = entry.home_readers > 1;
+    if (draft->stage < (stage == Stage::first_norm ? Stage::second_norm : stage) &&
+        (span == 0 || draft->chain.span == 0 || span == draft->chain.span) && (!has_other_readers || outlet != nullptr) &&
+        (entry.narrow == nullptr || entry.narrow == entry.home)) {
+      if (has_other_readers) draft->views.emplace_back(outlet, entry.home);
+      return *draft;
+    }
   }
-  if (writes(draft.view)) flush();
-  const auto open = std::ranges::find_if(chains_, [&](const OpenChain& chain) {
-    constexpr size_t kMostAdded = 3;  // The link and two stores.
-    return chain.drafts.back().out == in && (chain.span == 1 || draft.span == 1 || chain.span == draft.span) &&
-           with_stores(chain).size() + kMostAdded <= Chain::kMostLinks;
-  });
-  const bool is_fused = open != chains_.end();
-  if (is_fused) --values_[in].home_readers;
-  if (!is_fused) begin({{Link::Kind::load}, values_[in].home}, program_[in]);
-  OpenChain& chain = is_fused ? *open : chains_.back();
-  chain.span = std::max(chain.span, draft.span);
-  chain.drafts.push_back(draft);
+  return open(program_[in], Chain::Source::load, entry.home, nullptr);
+}
+
+RowFuser::Draft& RowFuser::apply(Value in, Stage stage, Value out, int span, View Chain::* field, Buffer* operand) {
+  if (span > most_chain_span(span)) {
+    fail("a norm over {} values is too wide for the GPU's kernels, whose limit is {}", span, most_chain_span(span));
+  }
+  if (writes(operand)) flush();
+  Draft& draft = continue_from(in, stage, span);
+  draft.stage = stage == Stage::first_norm && draft.stage != Stage::source ? Stage::second_norm : stage;
+  draft.result = out;
+  draft.chain.span = std::max(draft.chain.span, span);
+  if (field != nullptr) draft.views.emplace_back(field, operand);
+  return draft;
 }
 
 void RowFuser::copy_narrow(Value value) {
   flush();
   Values::Entry& entry = values_[value];
   if (entry.narrow == entry.home || std::exchange(entry.is_copied, true)) return;
-  apply(value, {{Link::Kind::store}, entry.narrow});
+  open(program_[value], Chain::Source::load, entry.home, nullptr).outs = {entry.narrow};
   flush();
 }
 
 void RowFuser::append(Value keys, Value values, Cache::Region region, CacheView shape) {
   pages_.emplace(region, shape);
-  apply(keys, {{Link::Kind::append}});
-  apply(values, {{Link::Kind::append, true}});
+  for (const auto& [value, place] : {std::pair(keys, Chain::Append::keys), std::pair(values, Chain::Append::values)}) {
+    Draft& draft = continue_from(value, Stage::out, 0);
+    draft.chain.append = place, draft.stage = Stage::out, draft.result.reset();
+  }
   flush();
   pages_.reset();
 }
 
-std::vector<RowFuser::Draft> RowFuser::with_stores(const OpenChain& chain) const {
-  std::vector<Draft> drafts;
-  for (const Draft& draft : chain.drafts) {
-    drafts.push_back(draft);
-    if (!draft.out) continue;
-    const Values::Entry& entry = values_[*draft.out];
-    if (entry.home_readers != 0) drafts.push_back({{Link::Kind::store}, entry.home});
-    if (entry.narrow != nullptr && entry.narrow != entry.home) drafts.push_back({{Link::Kind::store}, entry.narrow});
-  }
-  return drafts;
-}
-
 void RowFuser::flush() {
-  if (chains_.empty()) return;
+  if (drafts_.empty()) return;
   std::vector<Buffer*> buffers;
-  for (OpenChain& chain : chains_) {
-    chain.drafts = with_stores(chain);
-    for (const Draft& draft : chain.drafts) {
-      buffers.insert(buffers.end(), {draft.view, draft.table});
-      if (draft.out) values_[*draft.out].is_copied = true;
+  for (Draft& draft : drafts_) {
+    if (draft.result) {
+      Values::Entry& entry = values_[*draft.result];
+      if (entry.home_readers != 0) draft.outs.push_back(entry.home);
+      if (entry.narrow != nullptr && entry.narrow != entry.home) draft.outs.push_back(entry.narrow);
+      entry.is_copied = true;
     }
+    for (const auto& [field, buffer] : draft.views) buffers.push_back(buffer);
+    buffers.insert(buffers.end(), draft.outs.begin(), draft.outs.end());
   }
-  schedule_.add(rows_, buffers, [this, chains = std::exchange(chains_, {}), pages = pages_, rows = rows_] {
+  schedule_.add(rows_, buffers, [this, drafts = std::exchange(drafts_, {}), pages = pages_, rows = rows_] {
     Chains all{.tokens = batch_.tokens()};
     if (pages) all.cache = cache_.pages(pages->first, pages->second);
-    for (const OpenChain& open : chains) {
-      Chain& chain = all.chains[all.count++];
-      chain.width = open.width, chain.span = open.span;
-      for (const Draft& draft : open.drafts) {
-        Link& link = chain.links[chain.count++] = draft.link;
-        if (draft.view != nullptr) link.view = draft.view->view;
-        if (draft.table != nullptr) link.table = draft.table->data<float>();
-      }
+    for (const Draft& draft : drafts) {
+      Chain& chain = all.chains[all.count++] = draft.chain;
+      for (const auto& [field, buffer] : draft.views) chain.*field = buffer != nullptr ? buffer->view : View();
+      std::ranges::transform(draft.outs, chain.outs, &Buffer::view);
     }
     run_chains(queue_, all, batch_.count(rows));
   });

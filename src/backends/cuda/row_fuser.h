@@ -10,26 +10,30 @@
 namespace yoke::cuda {
 
 // Collects neighbouring row operations into chains, and as many chains as can run side by side into one launch. A value
-// that only the next link reads never reaches memory.
+// that only the next stage reads never reaches memory.
 class RowFuser {
  public:
-  // A Link whose addresses are not known yet.
+  enum class Stage : uint8_t { source, first_norm, mix, second_norm, rope, growth, gate, cap, out };
+
+  // A Chain whose addresses are not known yet.
   struct Draft {
-    Link link;
-    Buffer *view = nullptr, *table = nullptr;
-    std::optional<Value> out;
-    int span = 1;
+    Chain chain{};
+    std::vector<std::pair<View Chain::*, Buffer*>> views;
+    std::vector<Buffer*> outs;
+    Stage stage = Stage::source;  // The latest.
+    std::optional<Value> result;  // Of that stage.
   };
 
   RowFuser(const Program& program, Values& values, Schedule& schedule, const Batch& batch, const Cache& cache,
            const Queue& queue);
 
   // Whether `value` is the latest result of an open chain.
-  bool can_continue(Value value) const;
-  // Begins a chain with a link that reads memory.
-  void begin(const Draft& draft, const ValueType& type);
-  // Applies a link to `in`.
-  void apply(Value in, const Draft& draft);
+  bool is_open(Value value) const;
+  // Begins a chain. `in` and `routes` may be null.
+  Chain& begin(Value out, Chain::Source source, Buffer* in, Buffer* routes = nullptr);
+  // Takes `in` through a stage, which the caller then describes. A norm asks for Stage::first_norm and may be given the
+  // second. `operand`, if any, is read into `field`.
+  Draft& apply(Value in, Stage stage, Value out, int span = 0, View Chain::* field = nullptr, Buffer* operand = nullptr);
   // Makes values[value].narrow, unless that is done already.
   void copy_narrow(Value value);
   // Adds the keys and values to a layer's cache, and flushes.
@@ -39,13 +43,9 @@ class RowFuser {
   void flush();
 
  private:
-  struct OpenChain {
-    int width, span;
-    std::vector<Draft> drafts;
-  };
-
   bool writes(const Buffer* buffer) const;
-  std::vector<Draft> with_stores(const OpenChain& chain) const;
+  Draft& open(const ValueType& type, Chain::Source source, Buffer* in, Buffer* routes);
+  Draft& continue_from(Value in, Stage stage, int span);
 
   const Program& program_;
   Values& values_;
@@ -54,7 +54,7 @@ class RowFuser {
   const Cache& cache_;
   const Queue& queue_;
   Rows rows_ = Rows::tokens;
-  std::vector<OpenChain> chains_;
+  std::vector<Draft> drafts_;
   std::optional<std::pair<Cache::Region, CacheView>> pages_;
 };
 

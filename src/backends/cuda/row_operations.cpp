@@ -3,7 +3,7 @@
 
 namespace yoke::cuda {
 
-using Kind = Link::Kind;
+using Stage = RowFuser::Stage;
 
 void compile(Compilation& c, const op::Embed& embed) {
   if (c.weights.find(embed.table) == nullptr) {
@@ -16,65 +16,55 @@ void compile(Compilation& c, const op::Embed& embed) {
   });
 }
 
-void compile(Compilation& c, const op::Zeros& zeros) {
-  c.fuser.begin({.link = {Kind::zeros}, .out = zeros.out}, c.program[zeros.out]);
+void compile(Compilation& c, const op::Zeros& zeros) { c.fuser.begin(zeros.out, Chain::Source::zeros, nullptr); }
+
+void compile(Compilation& c, const op::PickRows& pick) { c.fuser.begin(pick.out, Chain::Source::pick, c.home(pick.in)); }
+
+void compile(Compilation& c, const op::Combine& combine) {
+  c.fuser.begin(combine.out, Chain::Source::combine, c.home(combine.in), c.home(combine.routes)).period = c.width(combine.routes) / 2;
 }
 
 void compile(Compilation& c, const op::Norm& norm) {
-  const int group = static_cast<int>(norm.group);
-  const Link link{.kind = Kind::norm, .flag = norm.gain_first, .size = group, .a = norm.epsilon, .b = norm.scale,
-                  .gain = c.weights[norm.gain]};
-  c.fuser.apply(norm.in, {.link = link, .out = norm.out, .span = group});
+  RowFuser::Draft& draft = c.fuser.apply(norm.in, Stage::first_norm, norm.out, static_cast<int>(norm.group));
+  Chain::Norm& settings = draft.stage == Stage::first_norm ? draft.chain.first_norm : draft.chain.second_norm;
+  settings = {true, norm.gain_first, norm.epsilon, norm.scale, c.weights[norm.gain]};
 }
 
-void compile(Compilation& c, const op::Gate& gate) {
-  const Link link{Kind::gate, gate.activation == op::Activation::silu, c.width(gate.gate)};
-  c.fuser.apply(gate.in, {.link = link, .view = c.home(gate.gate), .out = gate.out});
+void compile(Compilation& c, const op::Mix& mix) {
+  std::pair own(mix.stream, mix.stream_gain), other(mix.branch, mix.branch_gain);
+  if (c.fuser.is_open(mix.branch)) std::swap(own, other);
+  Chain& chain = c.fuser.apply(own.first, Stage::mix, mix.out, 0, &Chain::mixed_with, c.home(other.first)).chain;
+  chain.own_gain = c.weights[own.second], chain.other_gain = c.weights[other.second];
 }
 
 void compile(Compilation& c, const op::Rope& rope) {
   const Rotation& rotation = c.program[rope.rotation];
   const int pairs = static_cast<int>(rotation.frequencies.size()), head_dim = static_cast<int>(rope.head_dim);
-  Buffer*& table = c.rotations[rope.rotation];
-  if (table == nullptr) {
-    table = c.schedule.new_bytes(c.most_rows(Rows::tokens) * pairs * 2 * sizeof(float));
-    const float* frequencies = c.weights.keep<float>(rotation.frequencies);
+  Buffer*& turns = c.turns[{rope.rotation, rope.head_dim}];
+  if (turns == nullptr) {
+    turns = c.schedule.new_rows(c.most_rows(Rows::tokens), 2 * rope.head_dim, false);
+    const RotationShape shape{c.weights.keep<float>(rotation.frequencies), pairs, head_dim, rotation.amplitude, rotation.adjacent};
     // It reads no value, so it may go ahead of the open chains.
-    c.schedule.add(Rows::tokens, {table}, [&c, &rotation, frequencies, pairs, table] {
-      tabulate_rotation(c.queue, frequencies, pairs, rotation.amplitude, c.batch.tokens(), c.batch.count(Rows::tokens),
-                        table->data<float>());
+    c.schedule.add(Rows::tokens, {turns}, [&c, shape, turns] {
+      tabulate_rotation(c.queue, shape, c.batch.tokens(), c.batch.count(Rows::tokens), turns->view);
     });
   }
-  const Link link{Kind::rope, rotation.adjacent, head_dim, pairs};
-  c.fuser.apply(rope.in, {.link = link, .table = table, .out = rope.out, .span = head_dim});
+  c.fuser.apply(rope.in, Stage::rope, rope.out, head_dim, &Chain::turns, turns).chain.rotated_pairs = rotation.adjacent ? 0 : pairs;
 }
 
 void compile(Compilation& c, const op::ScaleByPosition& scaling) {
-  const Link link{.kind = Kind::scale_by_position,
-                  .size = static_cast<int>(std::min<size_t>(scaling.period, INT32_MAX)),
-                  .a = scaling.beta};
-  c.fuser.apply(scaling.in, {.link = link, .out = scaling.out});
+  Chain& chain = c.fuser.apply(scaling.in, Stage::growth, scaling.out).chain;
+  chain.growth = scaling.beta, chain.growth_period = static_cast<int>(std::min<size_t>(scaling.period, INT32_MAX));
 }
 
-void compile(Compilation& c, const op::Combine& combine) {
-  Buffer* routes = c.home(combine.routes);
-  const Link link{.kind = Kind::combine, .size = c.width(combine.routes) / 2, .table_pitch = routes->view.pitch};
-  c.fuser.begin({link, c.home(combine.in), routes, combine.out}, c.program[combine.out]);
-}
-
-void compile(Compilation& c, const op::Mix& mix) {
-  std::pair own(mix.stream, mix.stream_gain), other(mix.branch, mix.branch_gain);
-  if (c.fuser.can_continue(mix.branch)) std::swap(own, other);
-  const Link link{.kind = Kind::mix, .gain = c.weights[own.second], .table = c.weights[other.second]};
-  c.fuser.apply(own.first, {.link = link, .view = c.home(other.first), .out = mix.out});
+void compile(Compilation& c, const op::Gate& gate) {
+  Chain& chain = c.fuser.apply(gate.in, Stage::gate, gate.out, 0, &Chain::gate, c.home(gate.gate)).chain;
+  chain.gate_is_silu = gate.activation == op::Activation::silu, chain.gate_is_one_value = c.width(gate.gate) == 1;
 }
 
 void compile(Compilation& c, const op::SoftCap& cap) {
-  c.fuser.apply(cap.in, {.link = {.kind = Kind::soft_cap, .a = cap.scale, .b = cap.cap}, .out = cap.out});
-}
-
-void compile(Compilation& c, const op::PickRows& pick) {
-  c.fuser.begin({.link = {Kind::pick}, .view = c.home(pick.in), .out = pick.out}, c.program[pick.out]);
+  Chain& chain = c.fuser.apply(cap.in, Stage::cap, cap.out).chain;
+  chain.cap_scale = cap.scale, chain.cap = cap.cap;
 }
 
 void compile(Compilation& c, const op::Sample& sample) {

@@ -40,7 +40,10 @@ class Demands {
   void note(const op::Embed& embed) { all_wide(embed.out, {}); }
   void note(const op::Zeros& zeros) { all_wide(zeros.out, {}); }
   void note(const op::Norm& norm) { read({norm.in}, like(norm.out)); }
-  void note(const op::Linear& linear) { read({linear.in}, for_product(codec_for(program_[linear.weight], precise_))); }
+  void note(const op::Linear& linear) {
+    if (codec_for(program_[linear.weight], precise_) == Codec::general) return all_wide(linear.out, {linear.in});
+    read({linear.in}, Form::narrow);
+  }
   void note(const op::Gate& gate) { read({gate.in, gate.gate}, like(gate.out)); }
   void note(const op::Rope& rope) { read({rope.in}, like(rope.out)); }
   void note(const op::ScaleByPosition& scaling) { read({scaling.in}, like(scaling.out)); }

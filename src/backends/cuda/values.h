@@ -17,7 +17,7 @@ class Values {
   struct Entry {
     Buffer* home = nullptr;
     Buffer* narrow = nullptr;  // For tensor cores: the home, or a copy of it. Null if none reads it.
-    int home_readers = 0;      // The operations that read the home. A fused one takes itself off.
+    int home_readers = 0;      // The operations that read the home.
     bool is_copied = false;    // Whether the copy has been scheduled.
   };
 

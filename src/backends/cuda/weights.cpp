@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "backends/cuda/kernels/products.h"
 #include "base/error.h"
 #include "checkpoint/parallel.h"
 
@@ -15,10 +16,10 @@ namespace {
 constexpr size_t kAlignment = 256, kBandBytes = size_t{4} << 20;
 
 // Lays the planes of `matrix` out from `base`, which may be null, and returns their size.
-size_t lay_out(Matrix& matrix, std::byte* base) {
+size_t lay_out(Matrix& matrix, std::byte* base, int spare_rows = 0) {
   size_t used = 0;
   const auto take = [&](size_t row_bytes) {
-    const size_t offset = std::exchange(used, used + round_up(matrix.rows * row_bytes, kAlignment));
+    const size_t offset = std::exchange(used, used + round_up((matrix.rows + spare_rows) * row_bytes, kAlignment));
     return base != nullptr ? base + offset : nullptr;
   };
   matrix.codes = take(matrix.pitch);
@@ -129,8 +130,10 @@ Matrix Weights::stack(std::span<const MatrixId> ids, Codec codec) {
     matrix.pitch = padded_columns / kChunk * (octet_bytes(codec).codes + octet_bytes(codec).scales) / 8;
     matrix.scale_pitch = 0;
   }
-  const size_t bytes = lay_out(matrix, nullptr);
-  lay_out(matrix, owned_.emplace_back(Memory::on_device(bytes, "the next matrix")).data());
+  const bool is_short = codec != Codec::general && first.row_count() < kMostPassRows;
+  const int spare_rows = is_short ? kMostPassRows : 0;
+  const size_t bytes = lay_out(matrix, nullptr, spare_rows);
+  lay_out(matrix, owned_.emplace_back(Memory::on_device(bytes, "the next matrix")).data(), spare_rows);
   check(cudaMemsetAsync(matrix.codes, 0, bytes, stream_.get()), "clearing memory");
 
   int first_row = 0;

@@ -21,6 +21,11 @@ void with_padded_dim(int head_dim, Action action) {
   action(std::integral_constant<int, 256>());
 }
 
+__device__ inline float power_of_two(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+
 struct Lines {
   const Attention& attention;
   SequenceRows sequence;
@@ -69,7 +74,8 @@ struct WarpAttention {
 
   float out[kTiles][kDim / 8][4] = {};
   float scores[kTiles][kKeys / 8][4];
-  float largest[kTiles][2], total[kTiles][2] = {};  // Of scores in powers of two; of this lane's weights.
+  float largest[kTiles][2];     // Of the scores, in powers of two.
+  float totals[kTiles][4] = {};  // Of the weights as they were rounded: the output for values that are all one.
 
   __device__ WarpAttention() {
 #pragma unroll
@@ -120,11 +126,11 @@ struct WarpAttention {
       for (int j = 0; j < kKeys / 4; ++j) top = fmaxf(top, scores[t][j / 2][half * 2 + j % 2]);
       top = fmaxf(largest[t][half], warp_max<4>(top) * to_powers);
       const float base = top == -INFINITY ? 0 : top, shrink = power_of_two(largest[t][half] - base);
-      largest[t][half] = top, total[t][half] *= shrink;
+      largest[t][half] = top, totals[t][half * 2] *= shrink;
 #pragma unroll
       for (int j = 0; j < kKeys / 4; ++j) {
         float& score = scores[t][j / 2][half * 2 + j % 2];
-        total[t][half] += score = power_of_two(score * to_powers - base);
+        score = power_of_two(score * to_powers - base);
       }
       if (!__any_sync(kWholeWarp, shrink != 1)) continue;
 #pragma unroll
@@ -142,6 +148,8 @@ struct WarpAttention {
         a[i / 4][i % 4] = pair_of(two[0], two[1]);
       }
 #pragma unroll
+      for (int t = 0; t < kTiles; ++t) multiply(totals[t], a[t], kTwoOnes, kTwoOnes);
+#pragma unroll
       for (int column = 0; column < kDim; column += 16) {
         load_right_columns(b, values + key * kPitch + column * 2, kPitch);
 #pragma unroll
@@ -151,11 +159,6 @@ struct WarpAttention {
         }
       }
     }
-  }
-
-  __device__ static float power_of_two(float exponent) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-    return exponent;
   }
 };
 

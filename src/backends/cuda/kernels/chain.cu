@@ -1,6 +1,7 @@
-// A block holds a piece of one row in shared memory, as FP32. Each thread keeps to its own columns, so only norms and
-// rotations need barriers.
+// A team of threads keeps one span of a row in registers. It is part of a warp, a block or, to shorten a decode step, a
+// cluster of blocks.
 #include <algorithm>
+#include <bit>
 
 #include "backends/cuda/kernels/chain.h"
 #include "backends/cuda/kernels/device.cuh"
@@ -8,9 +9,60 @@
 namespace yoke::cuda {
 namespace {
 
-constexpr int kMostThreads = 512;
-using Kind = Link::Kind;
+constexpr int kMostCluster = 8;
+using Source = Chain::Source;
 
+struct Teams {
+  int spans[Chains::kMost];   // In columns.
+  int shifts[Chains::kMost];  // A team has 2^shift lanes or, if this is negative, whole blocks.
+  int cluster;
+};
+
+// The sums of a team's warps, for each of a chain's norms. In a cluster every block gets them all, and a barrier counts
+// their bytes, which is quicker than one that also orders memory.
+struct WarpSums {
+  uint64_t barriers[2];
+  float parts[2][kMostCluster * kLanes];
+
+  __device__ static WarpSums& of_block() {
+    __shared__ WarpSums sums;
+    return sums;
+  }
+
+  __device__ void open_to_cluster([[maybe_unused]] int count) {
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x < 2) {
+      const uint32_t barrier = shared_address(barriers + threadIdx.x);
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(4 * count) : "memory");
+    }
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+#endif
+  }
+
+  // A whole warp calls it, and lane i tells block i.
+  __device__ void exchange([[maybe_unused]] int round, [[maybe_unused]] int place, [[maybe_unused]] float value,
+                           [[maybe_unused]] int blocks) {
+#if __CUDA_ARCH__ >= 900
+    const int lane = threadIdx.x % kLanes;
+    const auto remote = [&](const void* own) {
+      uint32_t address;
+      asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(own)), "r"(lane));
+      return address;
+    };
+    if (lane < blocks) {
+      asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(remote(parts[round] + place)),
+                   "r"(__float_as_uint(value)), "r"(remote(barriers + round)) : "memory");
+    }
+    for (uint32_t has_all = 0; has_all == 0;) {
+      asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0; selp.u32 %0, 1, 0, done; }"
+                   : "=r"(has_all) : "r"(shared_address(barriers + round)) : "memory");
+    }
+#endif
+  }
+};
+
+// kCount neighbouring columns, which are loaded together.
 template <int kCount>
 struct alignas(4 * kCount) Values {
   float at[kCount];
@@ -21,283 +73,286 @@ __device__ inline Values<kCount> load_values(const View& view, size_t index) {
   if constexpr (kCount == 1) {
     return {load(view, index)};
   } else {
-    if (!view.narrow) return static_cast<const Values<4>*>(view.data)[index / 4];
-    const uint2 pairs = static_cast<const uint2*>(view.data)[index / 4];
+    if (!view.narrow) return *reinterpret_cast<const Values<4>*>(static_cast<const float*>(view.data) + index);
+    const uint2 pairs = *reinterpret_cast<const uint2*>(static_cast<const uint16_t*>(view.data) + index);
     return {low_of(pairs.x), high_of(pairs.x), low_of(pairs.y), high_of(pairs.y)};
   }
 }
 
 template <int kCount>
-__device__ inline void store_values(const View& view, size_t index, const Values<kCount>& values) {
+__device__ inline void store_values(const View& view, size_t index, const Values<kCount>& v) {
   if constexpr (kCount == 1) {
-    store(view, index, values.at[0]);
+    store(view, index, v.at[0]);
   } else if (view.narrow) {
-    static_cast<uint2*>(view.data)[index / 4] = {pair_of(values.at[0], values.at[1]), pair_of(values.at[2], values.at[3])};
+    *reinterpret_cast<uint2*>(static_cast<uint16_t*>(view.data) + index) = {pair_of(v.at[0], v.at[1]), pair_of(v.at[2], v.at[3])};
   } else {
-    static_cast<Values<4>*>(view.data)[index / 4] = values;
+    *reinterpret_cast<Values<4>*>(static_cast<float*>(view.data) + index) = v;
   }
 }
 
-// kCount neighbouring columns go together.
-template <int kCount>
-struct Piece {
-  using V = Values<kCount>;
-  V* held;
-  int row, first, columns;
+// One thread's kEach vectors of a span.
+template <int kCount, int kEach>
+struct Member {
+  static constexpr int kValues = kCount * kEach;
+  struct Held {
+    Values<kCount> vectors[kEach];
+    __device__ float& operator[](int i) { return vectors[i / kCount].at[i % kCount]; }
+  };
 
-  __device__ static V filled(float value) {
-    V all;
-#pragma unroll
-    for (float& each : all.at) each = value;
-    return all;
-  }
-  __device__ static V gains(const float* gain, int column) {
-    return gain == nullptr ? filled(1) : reinterpret_cast<const V*>(gain)[column / kCount];
+  int shift, cluster;
+  int first, length;   // The span's columns.
+  int offset, stride;  // Of this thread's vectors in the span.
+
+  __device__ Member(const Chain& chain, const Teams& teams) : shift(teams.shifts[blockIdx.z]), cluster(teams.cluster) {
+    const int span = teams.spans[blockIdx.z];
+    if (shift < 0) {
+      first = blockIdx.y / cluster * span, stride = cluster * blockDim.x * kCount;
+      offset = (blockIdx.y % cluster * blockDim.x + threadIdx.x) * kCount;
+    } else {
+      first = ((blockIdx.y * blockDim.x + threadIdx.x) >> shift) * span, stride = kCount << shift;
+      offset = (threadIdx.x & ((1 << shift) - 1)) * kCount;
+    }
+    length = min(span, chain.width - first);
   }
 
-  // Calls change(values, column) for this thread's columns.
-  template <class Change>
-  __device__ void each(Change change) const {
-    for (int i = threadIdx.x; i * kCount < columns; i += blockDim.x) change(held[i], first + i * kCount);
+  // Calls fetch(column in the span) for each vector that exists. The others are `absent`.
+  template <class Fetch>
+  __device__ Held gather(bool is_wanted, float absent, Fetch fetch) const {
+    Held held;
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) held[i] = absent;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      if (is_wanted && offset + i * stride < length) held.vectors[i] = fetch(offset + i * stride);
+    }
+    return held;
   }
-
-  // Likewise, with what fetch(column) returns as a third argument. Several fetches are in flight at once.
-  template <class Fetch, class Change>
-  __device__ void each_with(Fetch fetch, Change change) const {
-    constexpr int kBatch = 3;
-    for (int base = threadIdx.x; base * kCount < columns; base += kBatch * blockDim.x) {
-      V fetched[kBatch];
+  __device__ Held read(const View& view, int row, int first_column) const {
+    const size_t start = index_of(view, row, first_column);
+    return gather(view.data != nullptr, 0, [&](int column) { return load_values<kCount>(view, start + column); });
+  }
+  __device__ Held gains(const float* gain, int first_column) const {
+    return gather(gain != nullptr, 1, [&](int column) { return *reinterpret_cast<const Values<kCount>*>(gain + first_column + column); });
+  }
+  // index(column in the span) says where in the view.
+  template <class Index>
+  __device__ void scatter(const View& view, const Held& held, Index index) const {
 #pragma unroll
-      for (int j = 0; j < kBatch; ++j) {
-        if (const int i = base + j * blockDim.x; i * kCount < columns) fetched[j] = fetch(first + i * kCount);
-      }
-#pragma unroll
-      for (int j = 0; j < kBatch; ++j) {
-        if (const int i = base + j * blockDim.x; i * kCount < columns) change(held[i], first + i * kCount, fetched[j]);
-      }
+    for (int i = 0; i < kEach; ++i) {
+      if (offset + i * stride < length) store_values(view, index(offset + i * stride), held.vectors[i]);
     }
   }
-
-  template <class Formula>
-  __device__ void map(Formula formula) const {
-    each([&](V& values, int) {
-      V v = values;
-#pragma unroll
-      for (float& value : v.at) value = formula(value);
-      values = v;
-    });
+  __device__ void write(const View& view, const Held& held) const {
+    if (view.data == nullptr) return;
+    const size_t start = index_of(view, blockIdx.x, first);
+    scatter(view, held, [&](int column) { return start + column; });
   }
 
-  __device__ void multiply_by(const float* gain, int period) const {
-    each_with([&](int column) { return gains(gain, column % period); },
-              [](V& values, int, V factors) {
+  // Over the team. Each `round` may be used once.
+  __device__ float sum(float value, int round) const {
+    WarpSums& sums = WarpSums::of_block();
+    const int lane = threadIdx.x % kLanes, warps = blockDim.x / kLanes;
 #pragma unroll
-                for (int i = 0; i < kCount; ++i) factors.at[i] *= values.at[i];
-                values = factors;
-              });
-  }
-
-  __device__ void read(const View& view, int from_row, int period) const {
-    each_with([&](int column) { return load_values<kCount>(view, index_of(view, from_row, column < period ? column : column % period)); },
-              [](V& values, int, V read) { values = read; });
-  }
-
-  __device__ void combine(const Link& link, int width) const {
-    const float* weights = link.table + static_cast<size_t>(row) * link.table_pitch + link.size;
-    each([&](V& values, int column) {
-      V sum = filled(0);
-#pragma unroll 4
-      for (int slot = 0; slot < link.size; ++slot) {
-        const V part = load_values<kCount>(link.view, index_of(link.view, row, slot * width + column));
-#pragma unroll
-        for (int i = 0; i < kCount; ++i) sum.at[i] += weights[slot] * part.at[i];
-      }
-      values = sum;
-    });
-  }
-
-  // A lone group is shared by the block; several get a warp each.
-  __device__ void norm(const Link& link) const {
-    if (link.flag && link.gain != nullptr) multiply_by(link.gain, link.size);
-    const float* gain = link.flag ? nullptr : link.gain;
-    const bool is_lone = columns == link.size;
-    const int team = is_lone ? blockDim.x : kLanes, member = threadIdx.x % team, length = link.size / kCount;
-    if (!is_lone) __syncthreads();
-    for (int group = threadIdx.x / team; group * link.size < columns; group += blockDim.x / team) {
-      V* own = held + group * length;
-      float squares = 0;
-      for (int i = member; i < length; i += team) {
-        const V values = own[i];
-#pragma unroll
-        for (const float value : values.at) squares += value * value;
-      }
-      squares = is_lone ? block_sum(squares) : warp_sum(squares);
-      const float factor = link.b * rsqrtf(squares / static_cast<float>(link.size) + link.a);
-#pragma unroll 3
-      for (int i = member; i < length; i += team) {
-        V values = gains(gain, i * kCount);
-        const V before = own[i];
-#pragma unroll
-        for (int j = 0; j < kCount; ++j) values.at[j] *= before.at[j] * factor;
-        own[i] = values;
-      }
+    for (int level = 0; level < 5; ++level) {
+      const float other = __shfl_xor_sync(kWholeWarp, value, 1 << level);
+      if (shift < 0 || level < shift) value += other;
     }
-    if (!is_lone) __syncthreads();
+    if (shift >= 0) return value;
+    const int place = blockIdx.y % cluster * warps + threadIdx.x / kLanes;
+    if (cluster == 1) {
+      if (lane == 0) sums.parts[round][place] = value;
+      __syncthreads();
+    } else {
+      sums.exchange(round, place, value, cluster);
+    }
+    value = 0;
+    for (int i = lane; i < cluster * warps; i += kLanes) value += sums.parts[round][i];
+    return warp_sum(value);
   }
 
-  __device__ void gate(const Link& link) const {
-    const size_t start = index_of(link.view, row, 0);
-    each_with([&](int column) { return link.size == 1 ? filled(load(link.view, start)) : load_values<kCount>(link.view, start + column); },
-              [&](V& values, int, V gates) {
-                const V before = values;
+  __device__ void norm(const Chain::Norm& settings, int round, Held& held, Held gain) const {
+    float squares = 0;
 #pragma unroll
-                for (int i = 0; i < kCount; ++i) {
-                  gates.at[i] = before.at[i] * (link.flag ? silu(gates.at[i]) : sigmoid(gates.at[i]));
-                }
-                values = gates;
-              });
-  }
-
-  __device__ void mix(const Link& link) const {
-    each_with([&](int column) { return load_values<kCount>(link.view, index_of(link.view, row, column)); },
-              [&](V& values, int column, V other) {
-                const V before = values, own_gain = gains(link.gain, column), other_gain = gains(link.table, column);
+    for (int i = 0; i < kValues; ++i) {
+      const float before = held[i];
+      held[i] *= gain[i];
+      squares += settings.gain_first ? held[i] * held[i] : before * before;
+    }
+    const float mean = __fdividef(sum(squares, round), static_cast<float>(max(length, 1)));
+    const float factor = settings.scale * rsqrtf(mean + settings.epsilon);
 #pragma unroll
-                for (int i = 0; i < kCount; ++i) {
-                  // Unfused, so that the sum does not depend on which of its terms began the chain.
-                  other.at[i] = __fadd_rn(__fmul_rn(own_gain.at[i], before.at[i]), __fmul_rn(other_gain.at[i], other.at[i]));
-                }
-                values = other;
-              });
+    for (int i = 0; i < kValues; ++i) held[i] *= factor;
   }
 
-  __device__ void rope(const Link& link) const {
-    const int pairs = link.table_pitch;
-    const float2* turns = reinterpret_cast<const float2*>(link.table) + static_cast<size_t>(row) * pairs;
+  __device__ Held source(const Chain& chain, int picked_row) const {
+    const View& in = chain.in;
+    if (chain.source == Source::repeat) {
+      return gather(true, 0, [&](int column) { return load_values<kCount>(in, index_of(in, blockIdx.x, (first + column) % chain.period)); });
+    }
+    if (chain.source != Source::combine) return read(in, chain.source == Source::pick ? picked_row : blockIdx.x, first);
+    Held total{};
+#pragma unroll(kEach == 1 ? 8 : 1)
+    for (int slot = 0; slot < chain.period; ++slot) {
+      const float weight = static_cast<const float*>(chain.routes.data)[index_of(chain.routes, blockIdx.x, chain.period + slot)];
+      Held part = read(in, blockIdx.x, slot * chain.width + first);
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) total[i] += weight * part[i];
+    }
+    return total;
+  }
+
+  // Partners meet in shared memory.
+  __device__ void rotate(const Chain& chain, Held& held, Held own_factors, Held partner_factors) const {
+    extern __shared__ __align__(16) float spans[];
+    float* head = spans + (shift < 0 ? 0 : (threadIdx.x >> shift << shift) * kValues);
+    scatter({head}, held, [](int column) { return column; });
     __syncthreads();
-    for (int i = threadIdx.x; i < columns / link.size * pairs; i += blockDim.x) {
-      const int pair = i % pairs;
-      float* x = reinterpret_cast<float*>(held) + i / pairs * link.size + (link.flag ? 2 * pair : pair);
-      float* y = x + (link.flag ? 1 : pairs);
-      const float2 turn = turns[pair], before{*x, *y};
-      *x = before.x * turn.x - before.y * turn.y, *y = before.x * turn.y + before.y * turn.x;
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) {
+      const int column = offset + i / kCount * stride + i % kCount, pairs = chain.rotated_pairs;
+      const int partner = pairs == 0 ? column ^ 1 : column < pairs ? column + pairs : column - pairs;
+      held[i] = held[i] * own_factors[i] + (column < length && partner < length ? head[partner] * partner_factors[i] : 0);
     }
-    __syncthreads();
-  }
-
-  // Asks for the parts of a vector that this thread will read.
-  __device__ void warm(const float* vector, int period) const {
-    if (vector == nullptr) return;
-    each([&](V&, int column) { asm volatile("prefetch.global.L1 [%0];" ::"l"(vector + column % period)); });
   }
 };
 
-struct Tiling {
-  int columns[Chains::kMost];  // In a block's piece.
-  bool has_few_rows;
-};
+// A thread with few values fetches all operands at the start, to wait only once. One with many has no room for that.
+template <bool kIsEarly, class Fetch>
+__device__ inline auto operand(Fetch fetch) {
+  if constexpr (kIsEarly) {
+    return [fetched = fetch()] { return fetched; };
+  } else {
+    return fetch;
+  }
+}
 
-// The grid is (rows, pieces, chains).
-template <int kCount>
-__global__ __maxnreg__(kCount == 4 ? 48 : 64) void run(const __grid_constant__ Chains all,
-                                                       const __grid_constant__ Tiling tiling) {
-  extern __shared__ __align__(16) float shared[];
-  using V = Values<kCount>;
+// The grid is (rows, blocks for a row, chains).
+template <int kCount, int kEach>
+__global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Chains all, const __grid_constant__ Teams teams) {
+  constexpr bool kIsEarly = kEach <= 2;
+  constexpr int kValues = kCount * kEach;
   let_next_kernel_begin();
-  const Chain& chain = all.chains[blockIdx.z];
-  const int row = blockIdx.x, first = blockIdx.y * tiling.columns[blockIdx.z];
-  const Piece<kCount> piece{reinterpret_cast<V*>(shared), row, first, min(tiling.columns[blockIdx.z], chain.width - first)};
+  const Chain& c = all.chains[blockIdx.z];
+  const Member<kCount, kEach> m(c, teams);
+  const int row = blockIdx.x;
   const TokenRow token = all.tokens[row];
-  std::byte* cached_keys = nullptr;
-  for (int i = 0; i < chain.count; ++i) {
-    const Link& link = chain.links[i];
-    if (link.kind == Kind::append) cached_keys = keys_at(all.cache, token.sequence, 0, token.position);
-    if (!tiling.has_few_rows) continue;
-    piece.warm(link.gain, link.kind == Kind::norm ? link.size : chain.width);
-    if (link.kind == Kind::mix) piece.warm(link.table, chain.width);
-  }
+  std::byte* const cached = c.append == Chain::Append::nothing ? nullptr : keys_at(all.cache, token.sequence, 0, token.position);
+  const auto first_gain = operand<kIsEarly>([&] { return m.gains(c.first_norm.gain, 0); });
+  const auto second_gain = operand<kIsEarly>([&] { return m.gains(c.second_norm.gain, 0); });
+  const auto own_gain = operand<kIsEarly>([&] { return m.gains(c.own_gain, m.first); });
+  const auto other_gain = operand<kIsEarly>([&] { return m.gains(c.other_gain, m.first); });
+  if (teams.cluster > 1) WarpSums::of_block().open_to_cluster(teams.cluster * blockDim.x / kLanes);
   wait_for_previous_kernel();
-  if (piece.columns <= 0) return;
 
-  for (int i = 0; i < chain.count; ++i) {
-    const Link& link = chain.links[i];
-    switch (link.kind) {
-      case Kind::zeros: piece.each([&](V& values, int) { values = piece.filled(0); }); break;
-      case Kind::load:
-      case Kind::pick:
-      case Kind::repeat:
-        piece.read(link.view, link.kind == Kind::pick ? token.picked : row, link.kind == Kind::repeat ? link.size : INT_MAX);
-        break;
-      case Kind::combine: piece.combine(link, chain.width); break;
-      case Kind::norm: piece.norm(link); break;
-      case Kind::gate: piece.gate(link); break;
-      case Kind::mix: piece.mix(link); break;
-      case Kind::rope: piece.rope(link); break;
-      case Kind::scale_by_position: {
-        const float factor = 1 + link.a * logf(static_cast<float>(1 + token.position / link.size));
-        piece.map([&](float value) { return value * factor; });
-        break;
-      }
-      case Kind::soft_cap: piece.map([&](float value) { return link.b * tanhf(link.a * value / link.b); }); break;
-      case Kind::store:
-        piece.each([&](V& values, int column) { store_values(link.view, index_of(link.view, row, column), V(values)); });
-        break;
-      case Kind::append: {
-        const View page{cached_keys + (link.flag ? values_offset(all.cache) : 0), 0, all.cache.narrow};
-        const int head_dim = all.cache.head_dim;
-        piece.each([&](V& values, int column) {
-          store_values(page, column / head_dim * kPageKeys * head_dim + column % head_dim, V(values));
-        });
-        break;
-      }
-    }
+  const auto other = operand<kIsEarly>([&] { return m.read(c.mixed_with, row, m.first); });
+  const auto own_factors = operand<kIsEarly>([&] { return m.read(c.turns, row, 0); });
+  const auto partner_factors = operand<kIsEarly>([&] { return m.read(c.turns, row, c.span); });
+  const auto gates = operand<kIsEarly>([&] {
+    return c.gate_is_one_value ? m.gather(false, load(c.gate, index_of(c.gate, row, 0)), [](int) { return Values<kCount>(); })
+                               : m.read(c.gate, row, m.first);
+  });
+  auto held = m.source(c, token.picked);
+
+  if (c.first_norm.is_used) m.norm(c.first_norm, 0, held, first_gain());
+  m.write(c.after_norm, held);
+  if (c.mixed_with.data != nullptr) {
+    const auto scale = [](auto& values, auto factors) {
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) values[i] = __fmul_rn(values[i], factors[i]);
+    };
+    // Not fused with the sum, which then does not depend on which of its terms began the chain.
+    if (c.own_gain != nullptr) scale(held, own_gain());
+    auto added = other();
+    if (c.other_gain != nullptr) scale(added, other_gain());
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) held[i] += added[i];
+    m.write(c.after_mix, held);
   }
+  if (c.second_norm.is_used) m.norm(c.second_norm, 1, held, second_gain());
+  if (c.turns.data != nullptr) m.rotate(c, held, own_factors(), partner_factors());
+  if (c.growth_period != 0) {
+    const float factor = 1 + c.growth * logf(static_cast<float>(1 + token.position / c.growth_period));
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) held[i] *= factor;
+  }
+  if (c.gate.data != nullptr) {
+    auto gate = gates();
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) held[i] *= sigmoid(gate[i]) * (c.gate_is_silu ? gate[i] : 1);
+  }
+  if (c.cap != 0) {
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) held[i] = c.cap * tanhf(held[i] * (c.cap_scale / c.cap));
+  }
+  m.write(c.outs[0], held);
+  m.write(c.outs[1], held);
+  if (cached == nullptr) return;
+  const View page{cached + (c.append == Chain::Append::values ? values_offset(all.cache) : 0), 0, all.cache.narrow};
+  const int head_dim = all.cache.head_dim;
+  m.scatter(page, held, [&](int column) { return m.first + column + (m.first + column) / head_dim * (kPageKeys - 1) * head_dim; });
 }
 
-__global__ void tabulate(const float* frequencies, int pairs, float amplitude, const TokenRow* tokens, float2* table) {
+__global__ void tabulate(RotationShape rotation, const TokenRow* tokens, View turns) {
   begin_kernel();
-  for (int i = threadIdx.x; i < pairs; i += blockDim.x) {
-    float sine, cosine;
-    sincosf(static_cast<float>(tokens[blockIdx.x].position) * frequencies[i], &sine, &cosine);
-    table[static_cast<size_t>(blockIdx.x) * pairs + i] = {cosine * amplitude, sine * amplitude};
+  float* row = static_cast<float*>(turns.data) + index_of(turns, blockIdx.x, 0);
+  for (int column = threadIdx.x; column < rotation.head_dim; column += blockDim.x) {
+    float sine = 0, cosine = 1;
+    if (column < 2 * rotation.pairs) {
+      const int pair = rotation.adjacent ? column / 2 : column % rotation.pairs;
+      const bool is_first = rotation.adjacent ? column % 2 == 0 : column < rotation.pairs;
+      sincosf(static_cast<float>(tokens[blockIdx.x].position) * rotation.frequencies[pair], &sine, &cosine);
+      cosine *= rotation.amplitude, sine *= is_first ? -rotation.amplitude : rotation.amplitude;
+    }
+    row[column] = cosine, row[rotation.head_dim + column] = sine;
   }
 }
 
 bool goes_in_fours(const Chains& all, const Chain& chain) {
-  return chain.width % 4 == 0 && std::all_of(chain.links, chain.links + chain.count, [&](const Link& link) {
-           if (link.kind == Kind::append) return all.cache.head_dim % 4 == 0;
-           return (link.kind != Kind::norm && link.kind != Kind::repeat) || link.size % 4 == 0;
-         });
+  return chain.width % 4 == 0 && chain.span % 4 == 0 && (chain.source != Source::repeat || chain.period % 4 == 0) &&
+         (chain.append == Chain::Append::nothing || all.cache.head_dim % 4 == 0);
+}
+
+template <int kCount, int kEach>
+void launch_chains(const Queue& queue, const Chains& all, int rows, int widest_span, int cluster) {
+  constexpr int kValues = kCount * kEach, kWarpValues = kValues * kLanes;
+  const int threads = widest_span > kWarpValues ? pieces(widest_span, cluster * kWarpValues) * kLanes : 4 * kLanes;
+  Teams teams{.cluster = cluster};
+  int blocks = 0;
+  size_t shared_bytes = 0;
+  for (int i = 0; i < all.count; ++i) {
+    const Chain& chain = all.chains[i];
+    const int span = teams.spans[i] = chain.span != 0 ? chain.span : kWarpValues, spans = pieces(chain.width, span);
+    const int shift = teams.shifts[i] = span > kWarpValues ? -1 : static_cast<int>(std::bit_width(pieces(span, kValues) - 1U));
+    blocks = std::max(blocks, shift < 0 ? spans * cluster : pieces(spans << shift, threads));
+    if (chain.turns.data != nullptr) shared_bytes = threads * kValues * sizeof(float);
+  }
+  launch_in_clusters<run<kCount, kEach>>(queue, dim3(rows, blocks, all.count), dim3(1, cluster), threads, shared_bytes, all, teams);
 }
 
 }  // namespace
 
-int most_chain_span(const Queue& queue) { return (queue.shared_bytes - 1024) / static_cast<int>(sizeof(float)); }
-
 void run_chains(const Queue& queue, const Chains& all, int rows) {
-  // Few rows are spread thinly, for latency. Many give each thread several loads.
-  Tiling tiling{.has_few_rows = rows <= queue.multiprocessors};
-  const int wanted = tiling.has_few_rows ? 512 : 3072;
-  int widest = 0, most_pieces = 0;
+  int span = 0;
   bool in_fours = true;
-  for (int i = 0; i < all.count; ++i) {
-    const Chain& chain = all.chains[i];
-    const int unit = chain.span * (chain.span % 4 == 0 ? 1 : 4);
-    const int count = std::max(chain.width / std::max(wanted, unit), 1);
-    tiling.columns[i] = std::min(pieces(chain.width, count * unit) * unit, chain.width);
-    widest = std::max(widest, tiling.columns[i]);
-    most_pieces = std::max(most_pieces, pieces(chain.width, std::max(tiling.columns[i], 1)));
-    in_fours &= goes_in_fours(all, chain);
+  for (int i = 0; i < all.count; ++i) span = std::max(span, all.chains[i].span), in_fours &= goes_in_fours(all, all.chains[i]);
+  if (!in_fours) return launch_chains<1, 8>(queue, all, rows, span, 1);
+
+  // Few rows are spread thinly, for latency. Many give each thread several loads.
+  constexpr int kMostThreads = 384;  // That fit beside a streaming product.
+  if (rows <= kShortTokens) {
+    if (span <= 128) return launch_chains<4, 1>(queue, all, rows, span, 1);
+    if (span <= 256) return launch_chains<4, 2>(queue, all, rows, span, 1);
+    if (span <= 4 * kMostThreads) return launch_chains<4, 1>(queue, all, rows, span, 1);
+    if (queue.overlaps && all.count == 1 && all.chains[0].turns.data == nullptr && span <= 4 * 512 * kMostCluster) {
+      return launch_chains<4, 1>(queue, all, rows, span, kMostCluster);
+    }
   }
-  const int threads = std::clamp(pieces(widest, (tiling.has_few_rows ? 4 : 12) * kLanes) * kLanes, kLanes, kMostThreads);
-  const dim3 blocks(rows, most_pieces, all.count);
-  if (in_fours) return launch<run<4>>(queue, blocks, threads, widest * sizeof(float), all, tiling);
-  launch<run<1>>(queue, blocks, threads, widest * sizeof(float), all, tiling);
+  if (span <= 16 * 1024) return launch_chains<4, 4>(queue, all, rows, span, 1);
+  launch_chains<4, 8>(queue, all, rows, span, 1);
 }
 
-void tabulate_rotation(const Queue& queue, const float* frequencies, int pairs, float amplitude, const TokenRow* tokens,
-                       int rows, float* table) {
-  launch<tabulate>(queue, rows, 64, 0, frequencies, pairs, amplitude, tokens, reinterpret_cast<float2*>(table));
+void tabulate_rotation(const Queue& queue, const RotationShape& rotation, const TokenRow* tokens, int rows, View turns) {
+  launch<tabulate>(queue, rows, 128, 0, rotation, tokens, turns);
 }
 
 }  // namespace yoke::cuda

@@ -1,44 +1,48 @@
-// Operations on single rows, fused: a chain reads a row once, changes it step by step and stores it where asked.
+// Operations on single rows, fused. A chain reads a row once and takes it through a fixed order of stages, each of
+// which may be absent. See program/operations.h for their formulas.
 #pragma once
 
 #include "backends/cuda/kernels/common.h"
 
 namespace yoke::cuda {
 
-// One step of a chain. The comments name the fields that it reads; see program/operations.h for the formulas.
-struct Link {
-  enum class Kind : uint8_t {
-    // A chain begins with one of these.
-    zeros,
-    load,     // view
-    pick,     // view, at the picked row
-    repeat,   // view, whose `size` columns fill the row over and over
-    combine,  // view [size][width], weighted by the routes in `table`, whose rows are `table_pitch` apart
-
-    norm,               // size, gain, a = epsilon, b = scale, flag = gain first
-    gate,               // view, of `size` columns; flag = silu
-    mix,                // view, gain for the row so far, table = gain for the view
-    rope,               // size = head_dim, table [row][table_pitch pairs][cosine, sine], flag = adjacent
-    scale_by_position,  // a = beta, size = period
-    soft_cap,           // a = scale, b = cap
-    store,              // view
-    append,             // To the cache; flag = values rather than keys.
-  };
-
-  Kind kind;
-  bool flag;
-  int size, table_pitch;
-  float a, b;
-  View view;
-  const float *gain, *table;
-};
-
 struct Chain {
-  static constexpr int kMostLinks = 10;
+  enum class Source : uint8_t {
+    zeros,
+    load,
+    pick,     // The picked row of `in`.
+    repeat,   // The `period` columns of `in`, over and over.
+    combine,  // `in` is [period][width], weighted by `routes`.
+  };
+  struct Norm {
+    bool is_used, gain_first;
+    float epsilon, scale;
+    const float* gain;
+  };
+  enum class Append : uint8_t { nothing, keys, values };
+
   int width;
-  int span;  // Columns depend on each other only within runs of this many.
-  int count;
-  Link links[kMostLinks];
+  int span;  // The group of the norms and the head of the rotation, or 0 without them.
+  Source source;
+  int period;
+  View in, routes;
+
+  Norm first_norm;
+  View after_norm;  // Gets the row as it is here, like after_mix.
+  View mixed_with;
+  const float *own_gain, *other_gain;
+  View after_mix;
+  Norm second_norm;
+  View turns;        // From tabulate_rotation.
+  int rotated_pairs;  // 0 for adjacent ones.
+  float growth;
+  int growth_period;  // 0 without ScaleByPosition.
+  View gate;
+  bool gate_is_silu, gate_is_one_value;
+  float cap_scale, cap;  // A cap of 0 is none.
+
+  View outs[2];
+  Append append;
 };
 
 // Chains that do not read each other's results.
@@ -50,12 +54,17 @@ struct Chains {
   const TokenRow* tokens;
 };
 
-// The widest span that run_chains can hold.
-int most_chain_span(const Queue& queue);
+constexpr int most_chain_span(int span) { return span % 4 == 0 ? 32768 : 8192; }
 void run_chains(const Queue& queue, const Chains& chains, int rows);
 
-// Writes the table of a rope Link.
-void tabulate_rotation(const Queue& queue, const float* frequencies, int pairs, float amplitude, const TokenRow* tokens,
-                       int rows, float* table);
+struct RotationShape {
+  const float* frequencies;
+  int pairs, head_dim;
+  float amplitude;
+  bool adjacent;
+};
+
+// A row of `turns` is a factor for each column of a head, and then one for each column's partner.
+void tabulate_rotation(const Queue& queue, const RotationShape& rotation, const TokenRow* tokens, int rows, View turns);
 
 }  // namespace yoke::cuda

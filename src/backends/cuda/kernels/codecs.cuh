@@ -145,7 +145,7 @@ __device__ inline void boost(uint32_t (&pairs)[8]) {
 template <Codec kCodec, bool kInputsAreBoosted>
 __device__ inline float2 sum_inputs(const uint32_t (&inputs)[8]) {
   if constexpr (!Traits<kCodec>::kHasBias) return {};
-  constexpr uint32_t kOnes = kInputsAreBoosted ? 0x0F800F80 : 0x3F803F80;
+  constexpr uint32_t kOnes = kInputsAreBoosted ? 0x0F800F80 : kTwoOnes;
   float sums[4] = {};
 #pragma unroll
   for (int i = 0; i < 8; i += 2) multiply(sums, {kOnes, kOnes, kOnes, kOnes}, inputs[i], inputs[i + 1]);

@@ -14,7 +14,7 @@ struct Queue {
   cudaStream_t stream;
   int multiprocessors;
   int shared_bytes;  // The most for one block.
-  bool overlaps;     // Whether the device has dependent launches.
+  bool overlaps;     // Whether the device has dependent launches and clusters.
 };
 
 // Rows of activations, each aligned to 16 bytes.

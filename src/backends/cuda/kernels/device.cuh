@@ -9,13 +9,21 @@
 namespace yoke::cuda {
 
 inline constexpr int kLanes = 32;
+inline constexpr uint32_t kTwoOnes = 0x3F803F80;  // In BF16.
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
 __host__ __device__ constexpr int pieces(int count, int unit) { return (count + unit - 1) / unit; }
 
+//TRACE<
+}
+extern unsigned long long* g_trace;
+namespace yoke::cuda {
+static __constant__ unsigned long long* trace_ptr;
+//TRACE>
 // Lets `kKernel` have all of the shared memory. Kernels overlap only if they divide a multiprocessor's memory alike.
 template <auto kKernel>
 void configure(const Queue& queue) {
+  cudaMemcpyToSymbol(trace_ptr, &g_trace, 8); //TRACE
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, kKernel), "loading a kernel");
   const int most = queue.shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
@@ -25,13 +33,21 @@ void configure(const Queue& queue) {
 }
 
 template <auto kKernel, class... Arguments>
-void launch(const Queue& queue, dim3 blocks, int threads, size_t shared_bytes, const Arguments&... arguments) {
+void launch_in_clusters(const Queue& queue, dim3 blocks, dim3 cluster, int threads, size_t shared_bytes,
+                        const Arguments&... arguments) {
   [[maybe_unused]] static const bool is_configured = (configure<kKernel>(queue), true);
   if (blocks.x == 0 || blocks.y == 0 || blocks.z == 0) return;
-  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{blocks, dim3(threads), shared_bytes, queue.stream, &overlap, queue.overlaps ? 1U : 0U};
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization}, {cudaLaunchAttributeClusterDimension}};
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].val.clusterDim = {cluster.x, cluster.y, cluster.z};
+  const unsigned count = !queue.overlaps ? 0 : cluster.x * cluster.y * cluster.z == 1 ? 1 : 2;
+  const cudaLaunchConfig_t config{blocks, dim3(threads), shared_bytes, queue.stream, attributes, count};
   check(cudaLaunchKernelEx(&config, kKernel, arguments...), "launching a kernel");
+}
+
+template <auto kKernel, class... Arguments>
+void launch(const Queue& queue, dim3 blocks, int threads, size_t shared_bytes, const Arguments&... arguments) {
+  launch_in_clusters<kKernel>(queue, blocks, 1, threads, shared_bytes, arguments...);
 }
 
 __device__ inline void let_next_kernel_begin() {
@@ -42,9 +58,25 @@ __device__ inline void let_next_kernel_begin() {
 
 // Every kernel must call this, since the next one waits for this one alone.
 __device__ inline void wait_for_previous_kernel() {
+//TRACE<
+  unsigned long long* slot = nullptr;
+  if (trace_ptr && threadIdx.x == 0 && blockIdx.x + blockIdx.y + blockIdx.z == 0) {
+    unsigned long long t;
+    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t));
+    slot = trace_ptr + 4 + 4 * (atomicAdd(trace_ptr, 1ULL) % 4096);
+    slot[0] = t, slot[2] = gridDim.x * gridDim.y * gridDim.z, slot[3] = blockDim.x;
+  }
+//TRACE>
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+//TRACE<
+  if (slot) {
+    unsigned long long t;
+    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t));
+    slot[1] = t;
+  }
+//TRACE>
 }
 
 __device__ inline void begin_kernel() {
@@ -61,6 +93,15 @@ __device__ inline uint32_t shared_address(const void* pointer) {
 // Asynchronous copies of 16 bytes to shared memory, which complete in groups.
 __device__ inline void copy_piece(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+// For data that is read once, so that it does not push what is used again out of the L2 cache.
+__device__ inline uint64_t passing_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+__device__ inline void copy_passing_piece(uint32_t to, const void* from, uint64_t policy) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy) : "memory");
 }
 // Reads `bytes` of them, and fills up with zeros.
 __device__ inline void copy_piece(uint32_t to, const void* from, int bytes) {

@@ -33,19 +33,44 @@ __device__ inline void dot(const Matrix& matrix, int row, const View& in, int fi
 }
 
 // The grid is (rows, groups of tokens).
-template <int kTokens>
 __global__ void dense(const __grid_constant__ Product product) {
+  begin_kernel();
+  const int first = blockIdx.y * kStreamTokens, count = min(kStreamTokens, product.tokens - first);
+  float sums[kStreamTokens];
+  dot(product.matrix, blockIdx.x, product.in, first, count, sums);
+#pragma unroll
+  for (int t = 0; t < kStreamTokens; ++t) {
+    if (t < count && threadIdx.x == t) store_product(product, first + t, blockIdx.x, sums[t]);
+  }
+}
+
+// For routers: a block has its whole row in registers before the input is there.
+constexpr int kHeldTurns = 4;
+__global__ __maxnreg__(80) void held_row(const __grid_constant__ Product product) {
   let_next_kernel_begin();
   const Matrix& matrix = product.matrix;
-  const int row = blockIdx.x, first = blockIdx.y * kTokens, count = min(kTokens, product.tokens - first);
-  for (size_t i = threadIdx.x * 32; i < matrix.pitch; i += kThreads * 32) prefetch(matrix.codes + row * matrix.pitch + i);
-  prefetch(matrix.row_scales + row);
-  wait_for_previous_kernel();
-  float sums[kTokens];
-  dot(matrix, row, product.in, first, count, sums);
+  const float row_scale = matrix.row_scales[blockIdx.x];
+  float weights[kHeldTurns][8] = {};
 #pragma unroll
-  for (int t = 0; t < kTokens; ++t) {
-    if (t < count && threadIdx.x == t) store_product(product, first + t, row, sums[t]);
+  for (int turn = 0; turn < kHeldTurns; ++turn) {
+    if (const int first = (turn * kThreads + threadIdx.x) * 8; first < matrix.columns) read_eight(matrix, blockIdx.x, first, weights[turn]);
+  }
+  wait_for_previous_kernel();
+  for (int token = 0; token < product.tokens; ++token) {
+    float4 inputs[2 * kHeldTurns] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kHeldTurns; ++i) {
+      const int first = (i / 2 * kThreads + threadIdx.x) * 8 + i % 2 * 4;
+      if (first < matrix.columns) inputs[i] = static_cast<const float4*>(product.in.data)[index_of(product.in, token, first) / 4];
+    }
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < 2 * kHeldTurns; ++i) {
+      const float* w = weights[i / 2] + i % 2 * 4;
+      sum += w[0] * inputs[i].x + w[1] * inputs[i].y + w[2] * inputs[i].z + w[3] * inputs[i].w;
+    }
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) store_product(product, token, blockIdx.x, sum * row_scale);
   }
 }
 
@@ -81,10 +106,10 @@ void general_product(const Queue& queue, const Product& product, const Matrix* m
     constexpr int kMostRuns = 1024;
     launch<routed>(queue, dim3(product.tokens * product.routing.chosen, min(rows, kMostRuns)), kThreads, 0, product,
                    matrices);
-  } else if (product.tokens == 1) {
-    launch<dense<1>>(queue, rows, kThreads, 0, product);
+  } else if (const int columns = product.matrix.columns; product.tokens <= kStreamTokens && columns % 8 == 0 && columns <= kHeldTurns * kThreads * 8) {
+    launch<held_row>(queue, rows, kThreads, 0, product);
   } else {
-    launch<dense<kStreamTokens>>(queue, dim3(rows, pieces(product.tokens, kStreamTokens)), kThreads, 0, product);
+    launch<dense>(queue, dim3(rows, pieces(product.tokens, kStreamTokens)), kThreads, 0, product);
   }
 }
 

@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels/device.cuh"
 #include "backends/cuda/kernels/hand_off.h"
 
+unsigned long long* g_trace; //TRACE
 namespace yoke::cuda {
 namespace {
 
@@ -33,7 +34,10 @@ __global__ void exchange(const __grid_constant__ HandOff h) {
     volatile HandOffFlags& flags = *h.flags;
     __threadfence_system();
     flags.arrived[blockIdx.x] = h.number;
-    for (const uint64_t start = nanoseconds(); flags.answered < h.number;) {
+    uint64_t start = 0;
+    for (uint32_t polls = 1; flags.answered < h.number; ++polls) {
+      if (polls % 1024 != 0) continue;
+      if (start == 0) start = nanoseconds();
       if (nanoseconds() - start > h.patience_ns) flags.timed_out = 1, flags.answered = UINT32_MAX;
     }
   }

@@ -113,6 +113,15 @@ __device__ inline void read_sixteen(const Matrix& matrix, int row, int first, fl
   });
 }
 
+__device__ inline void store_eight(const View& out, size_t index, const float (&v)[8]) {
+  if (out.narrow) {
+    static_cast<uint4*>(out.data)[index / 8] = {pair_of(v[0], v[1]), pair_of(v[2], v[3]), pair_of(v[4], v[5]), pair_of(v[6], v[7])};
+  } else {
+    static_cast<float4*>(out.data)[index / 4] = {v[0], v[1], v[2], v[3]};
+    static_cast<float4*>(out.data)[index / 4 + 1] = {v[4], v[5], v[6], v[7]};
+  }
+}
+
 // A warp takes an octet at a time.
 __global__ void expand_octets(Matrix matrix, int first_row, int count, View out) {
   begin_kernel();
@@ -122,18 +131,8 @@ __global__ void expand_octets(Matrix matrix, int first_row, int count, View out)
     const int first = chunk * kChunk + lane % 4 * 16;
     float values[2][8];
     read_sixteen(matrix, first_row + row, first, values);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float* v = values[half];
-      const size_t index = index_of(out, row, first + 8 * half);
-      if (out.narrow) {
-        static_cast<uint4*>(out.data)[index / 8] = {pair_of(v[0], v[1]), pair_of(v[2], v[3]), pair_of(v[4], v[5]),
-                                                    pair_of(v[6], v[7])};
-      } else {
-        static_cast<float4*>(out.data)[index / 4] = {v[0], v[1], v[2], v[3]};
-        static_cast<float4*>(out.data)[index / 4 + 1] = {v[4], v[5], v[6], v[7]};
-      }
-    }
+    store_eight(out, index_of(out, row, first), values[0]);
+    store_eight(out, index_of(out, row, first + 8), values[1]);
   }
 }
 
@@ -146,9 +145,9 @@ __global__ void embed_rows(Matrix table, int count, int first_token, const Token
   if (is_held) read_sixteen(table, row, first, values);
   const float scale = is_held ? table.row_scales[row] : 0;
 #pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    if (first + i < table.columns) store(out, index_of(out, blockIdx.x, first + i), values[i / 8][i % 8] * scale);
-  }
+  for (int i = 0; i < 16; ++i) values[i / 8][i % 8] *= scale;
+  store_eight(out, index_of(out, blockIdx.x, first), values[0]);
+  if (first + 8 < table.columns) store_eight(out, index_of(out, blockIdx.x, first + 8), values[1]);
 }
 
 void copy_rows(const Queue& queue, void* to, size_t to_pitch, const void* from, size_t bytes, int rows) {

@@ -24,7 +24,13 @@ __device__ inline int expert_of(const Routing& routing, int pair) {
   return expert >= 0 && expert < routing.experts ? expert : -1;
 }
 
-// `item` is a token or, with experts, a pair. `value` lacks only the bias.
+// `item` is a token or, with experts, a pair.
+__device__ inline size_t output_index(const Routing& routing, const Part& part, int item) {
+  if (!routing.is_second) return index_of(part.out, item, 0);
+  return index_of(part.out, item / routing.chosen, item % routing.chosen * part.rows);
+}
+
+// `value` lacks only the bias.
 __device__ inline void store_product(const Product& product, int item, int row, float value) {
   int index = 0;
   while (index + 1 < product.part_count && row >= product.parts[index + 1].first_row) ++index;
@@ -32,8 +38,7 @@ __device__ inline void store_product(const Product& product, int item, int row, 
   row -= part.first_row;
   if (row >= part.rows) return;
   if (part.bias != nullptr) value += part.bias[row];
-  const int group = product.routing.is_second ? product.routing.chosen : 1;
-  store(part.out, index_of(part.out, item / group, item % group * part.rows + row), value);
+  store(part.out, output_index(product.routing, part, item) + row, value);
 }
 
 // Moves one chunk of some octets into shared memory, as [octet][codes] and then [octet][scales]. A whole warp calls it.
@@ -42,13 +47,14 @@ struct OctetReader {
   using T = Traits<kCodec>;
   static constexpr int kChunkBytes = kCodec == Codec::bf16 ? kChunk * 2 : T::kBytes;
 
-  size_t pair_stride, second_offset, pitch;
+  size_t second_offset;
+  uint32_t pair_stride, pitch;
   size_t code_offset, scale_offset;  // This lane's.
   int lane;
 
   __device__ explicit OctetReader(const Product& product)
-      : pair_stride(first_row_of(product, 2) * product.matrix.pitch),
-        second_offset(first_row_of(product, 1) * product.matrix.pitch),
+      : second_offset(first_row_of(product, 1) * product.matrix.pitch),
+        pair_stride(first_row_of(product, 2) * product.matrix.pitch),
         pitch(product.matrix.pitch),
         lane(threadIdx.x % kLanes) {
     code_offset = kCodec == Codec::bf16  ? lane / 8 * pitch + swizzled_piece(lane) * 16
@@ -67,7 +73,7 @@ struct OctetReader {
     for (int top = 0; top < kMost; top += 2, source += pair_stride) {
       const int to = top * T::kCodeBytes + lane * 16;
       if constexpr (T::kCodeBytes == 256) {
-        if (top + lane / 16 < count) copy(to, source);
+        if (top + 1 < count || (top < count && lane < 16)) copy(to, source);
       } else {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {

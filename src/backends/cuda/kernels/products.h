@@ -9,6 +9,8 @@ namespace yoke::cuda {
 inline constexpr int kStreamTokens = 8;
 // The tokens in a tile of tiled_product.
 inline constexpr int kTileTokens = 64;
+// It may read this many rows from the start of a matrix or an expert, even a shorter one.
+inline constexpr int kMostPassRows = 96;
 inline constexpr int kMostParts = 6;
 
 // Some rows of a matrix, and where their products go.
@@ -21,7 +23,7 @@ struct Part {
 // Which expert each "pair" of a token and one of its slots goes to. Pair p is slot p % chosen of token p / chosen.
 struct Routing {
   View routes;  // Absent where there are no experts.
-  int chosen, first_expert, experts;
+  int chosen, first_expert, experts, all_experts;
   // The first product reads tokens and writes pairs. The second reads pairs and writes tokens of [chosen][rows].
   bool is_second;
 };
@@ -47,6 +49,9 @@ struct Product {
   View in;
   int tokens;
   Routing routing;
+  // Experts' weights can load early only if their routes were written before the kernel began. They were, after a
+  // streaming product that follows the routing or is itself routed: it lets nothing begin until they are there.
+  bool follows_routing, routes_are_settled;
 };
 
 // On tensor cores, reading each weight once at the speed of memory, for a few tokens. `in` is narrow.

@@ -4,53 +4,51 @@
 namespace yoke::cuda {
 namespace {
 
-// One warp for each token. Shared memory has each expert's score, then its place in the order; 0 once it is taken.
+// One warp for each token, with kEach experts for each lane. They stay in registers if they are few.
+template <int kEach>
 __global__ void choose(const Route route) {
-  extern __shared__ float scores[];
-  auto* orders = reinterpret_cast<uint32_t*>(scores + route.experts);
   let_next_kernel_begin();
   const int lane = threadIdx.x;
-#pragma unroll 8
-  for (int i = lane; i < route.experts; i += kLanes) {
-    orders[i] = route.selection_bias != nullptr ? __float_as_uint(route.selection_bias[i]) : 0;
-  }
-  wait_for_previous_kernel();
+  const auto each = [&](auto action) {
+#pragma unroll(kEach <= 16 ? kEach : 1)
+    for (int i = 0; i < (kEach <= 16 ? kEach : pieces(route.experts, kLanes)); ++i) action(i, i * kLanes + lane);
+  };
+  float scores[kEach], biases[kEach], largest = -INFINITY, total = 0;
+  each([&](int i, int id) { biases[i] = route.selection_bias != nullptr && id < route.experts ? route.selection_bias[id] : 0; });
   const float* logits = static_cast<const float*>(route.logits.data) + index_of(route.logits, blockIdx.x, 0);
-  float largest = -INFINITY, total = 0;
-#pragma unroll 8
-  for (int i = lane; i < route.experts; i += kLanes) largest = fmaxf(largest, scores[i] = logits[i] * route.logit_scale);
+  wait_for_previous_kernel();
+  each([&](int i, int id) { scores[i] = id < route.experts ? logits[id] * route.logit_scale : -INFINITY; });
   if (route.softmax) {
+    each([&](int i, int) { largest = fmaxf(largest, scores[i]); });
     largest = warp_max(largest);
-    for (int i = lane; i < route.experts; i += kLanes) total += scores[i] = expf(scores[i] - largest);
+    each([&](int i, int) { total += scores[i] = expf(scores[i] - largest); });
     total = warp_sum(total);
   }
-  uint32_t best = 0, best_id = 0;
-  const auto offer = [&](int i) {
-    if (orders[i] > best) best = orders[i], best_id = i;
-  };
-#pragma unroll 8
-  for (int i = lane; i < route.experts; i += kLanes) {
-    scores[i] = route.softmax ? scores[i] / total : 1 / (1 + expf(-scores[i]));
-    // A NaN counts as the least, so that every choice is a real expert.
-    orders[i] = order_of(fmaxf(scores[i] + __uint_as_float(orders[i]), -INFINITY));
-    offer(i);
-  }
-  __syncwarp();
+  uint32_t orders[kEach];  // 0 once taken. A NaN counts as the least, so that every choice is a real expert.
+  each([&](int i, int id) {
+    scores[i] = route.softmax ? __fdividef(scores[i], total) : sigmoid(scores[i]);
+    orders[i] = id < route.experts ? order_of(fmaxf(scores[i] + biases[i], -INFINITY)) : 0;
+  });
 
   float* out = static_cast<float*>(route.out.data) + index_of(route.out, blockIdx.x, 0);
-  float chosen_total = 1e-15F;
+  float chosen_total = 1e-15F, first_weight = 0;  // Lane i writes the slots i, i + 32 and so on.
   for (int slot = 0; slot < route.chosen; ++slot) {
+    uint32_t best = 0, best_id = 0;
+    float score = 0;
+    each([&](int i, int id) {
+      if (orders[i] > best) best = orders[i], best_id = id, score = scores[i];
+    });
     const uint32_t top = __reduce_max_sync(kWholeWarp, best);
-    const uint32_t id = __reduce_min_sync(kWholeWarp, best == top ? best_id : UINT32_MAX);
-    chosen_total += scores[id];
-    if (lane == slot % kLanes) out[slot] = static_cast<float>(id), out[route.chosen + slot] = scores[id];
-    if (lane != id % kLanes) continue;
-    orders[id] = best = 0;
-#pragma unroll 8
-    for (int i = lane; i < route.experts; i += kLanes) offer(i);
+    const int chosen = __reduce_min_sync(kWholeWarp, best == top ? best_id : UINT32_MAX);
+    each([&](int i, int id) { orders[i] = id == chosen ? 0 : orders[i]; });
+    chosen_total += score = __shfl_sync(kWholeWarp, score, chosen % kLanes);
+    if (lane == slot) first_weight = score;
+    if (lane == slot % kLanes) out[slot] = static_cast<float>(chosen), out[route.chosen + slot] = score;
   }
   const float factor = route.weight_scale / (route.normalise ? chosen_total : 1);
-  for (int slot = lane; slot < route.chosen; slot += kLanes) out[route.chosen + slot] *= factor;
+  for (int slot = lane; slot < route.chosen; slot += kLanes) {
+    out[route.chosen + slot] = factor * (slot == lane ? first_weight : out[route.chosen + slot]);
+  }
 }
 
 // A counting sort in one block. The order within an expert varies, which changes no result.
@@ -86,14 +84,16 @@ __global__ void zero_absent(Routing routing, Part part) {
   begin_kernel();
   const int pair = blockIdx.x;
   if (expert_of(routing, pair) >= 0) return;
-  const size_t first = index_of(part.out, pair / routing.chosen, pair % routing.chosen * part.rows);
+  const size_t first = output_index(routing, part, pair);
   for (int i = threadIdx.x; i < part.rows; i += blockDim.x) store(part.out, first + i, 0);
 }
 
 }  // namespace
 
 void route(const Queue& queue, const Route& settings, int tokens) {
-  launch<choose>(queue, tokens, kLanes, 2 * sizeof(float) * settings.experts, settings);
+  if (settings.experts <= 8 * kLanes) return launch<choose<8>>(queue, tokens, kLanes, 0, settings);
+  if (settings.experts <= 16 * kLanes) return launch<choose<16>>(queue, tokens, kLanes, 0, settings);
+  launch<choose<kMostExperts / kLanes>>(queue, tokens, kLanes, 0, settings);
 }
 
 int most_expert_tiles(const Routing& routing, int tokens) {

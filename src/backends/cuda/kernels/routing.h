@@ -5,6 +5,8 @@
 
 namespace yoke::cuda {
 
+inline constexpr int kMostExperts = 16384;
+
 // See op::Route.
 struct Route {
   View logits, out;

@@ -7,7 +7,7 @@
 namespace yoke::cuda {
 namespace {
 
-constexpr int kWarps = 4, kThreads = kWarps * kLanes, kLines = 16, kKeys = 16, kJoinThreads = 256;
+constexpr int kWarps = 4, kThreads = kWarps * kLanes, kLines = 16, kKeys = 16, kJoinColumns = 32;
 
 constexpr int stages_of(int dim) { return dim == 256 ? 2 : 3; }
 // A line's partial result is its unnormalised output, its largest score, the sum of its weights, and padding.
@@ -21,30 +21,6 @@ struct Work {
   __device__ Work(const Attention& attention, const SequenceRows* sequences)
       : lines{attention, sequences[blockIdx.z], static_cast<int>(blockIdx.y) % attention.cache.kv_heads},
         first_line(blockIdx.y / attention.cache.kv_heads * kLines) {}
-};
-
-// Joins partial results, four columns at a time.
-struct Joined {
-  float4 out{};
-  float largest = -INFINITY, total = 0;
-
-  __device__ void add(float4 other, float other_largest, float other_total) {
-    const float top = fmaxf(largest, other_largest), base = top == -INFINITY ? 0 : top;
-    const float own = exp2f(largest - base), added = exp2f(other_largest - base);
-    out = {out.x * own + other.x * added, out.y * own + other.y * added, out.z * own + other.z * added,
-           out.w * own + other.w * added};
-    largest = top, total = total * own + other_total * added;
-  }
-  template <int kDim>
-  __device__ void add(const float* partial, int column) {
-    const float2 state = *reinterpret_cast<const float2*>(partial + kDim);
-    add(*reinterpret_cast<const float4*>(partial + column), state.x, state.y);
-  }
-  template <int kDim>
-  __device__ void write(float* partial, int column) const {
-    *reinterpret_cast<float4*>(partial + column) = out;
-    if (column == 0) *reinterpret_cast<float2*>(partial + kDim) = {largest, total};
-  }
 };
 
 template <int kDim>
@@ -118,62 +94,85 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Atten
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     float* line = result_of(warp_index) + (half * 8 + lane / 4) * kFloats;
-    const float total = warp_sum<4>(warp.total[0][half]);
     if (half * 8 + lane / 4 >= line_count) continue;
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
       reinterpret_cast<float2*>(line)[i * 4 + lane % 4] = {warp.out[0][i][half * 2], warp.out[0][i][half * 2 + 1]};
     }
-    if (lane % 4 == 0) line[kDim] = warp.largest[0][half], line[kDim + 1] = total;
+    if (lane % 4 == 0) line[kDim] = warp.largest[0][half], line[kDim + 1] = warp.totals[0][half * 2];
   }
   __syncthreads();
   float* out = partials + ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x) * kLines * kFloats;
   for (int i = threadIdx.x; i < line_count * kDim / 4; i += kThreads) {
     const int line = i / (kDim / 4), column = i % (kDim / 4) * 4;
-    Joined joined;
+    float top = -INFINITY, total = 0;
+    float4 sum{};
 #pragma unroll
-    for (int w = 0; w < kWarps; ++w) joined.add<kDim>(result_of(w) + line * kFloats, column);
-    joined.write<kDim>(out + line * kFloats, column);
+    for (int w = 0; w < kWarps; ++w) top = fmaxf(top, result_of(w)[line * kFloats + kDim]);
+#pragma unroll
+    for (int w = 0; w < kWarps; ++w) {
+      const float* result = result_of(w) + line * kFloats;
+      const float weight = top == -INFINITY ? 0 : power_of_two(result[kDim] - top);
+      const float4 four = *reinterpret_cast<const float4*>(result + column);
+      sum = {sum.x + weight * four.x, sum.y + weight * four.y, sum.z + weight * four.z, sum.w + weight * four.w};
+      total += weight * result[kDim + 1];
+    }
+    *reinterpret_cast<float4*>(out + line * kFloats + column) = sum;
+    if (column == 0) *reinterpret_cast<float2*>(out + line * kFloats + kDim) = {top, total};
   }
 }
 
-// A block for each line. Teams of threads take turns with the parts.
+// A warp joins 8 columns of a line: each two lanes take turns with the parts. The x of the grid counts lines, and runs
+// of columns within them.
 template <int kDim>
 __global__ void join(const __grid_constant__ Attention attention, const SequenceRows* sequences, const float* partials,
                      int parts) {
-  constexpr int kTeams = kJoinThreads / (kDim / 4), kFloats = partial_floats(kDim);
-  __shared__ __align__(16) float teams[kTeams][kFloats];
+  constexpr int kFloats = partial_floats(kDim), kRuns = kDim / kJoinColumns, kTeams = kLanes / 2, kBatch = 5;
   let_next_kernel_begin();
   const Work work(attention, sequences);
-  const ptrdiff_t index = work.lines.index(attention.out, work.first_line + blockIdx.x);
+  const int line = blockIdx.x / kRuns, lane = threadIdx.x % kLanes;
+  const int column = blockIdx.x % kRuns * kJoinColumns + threadIdx.x / kLanes * 8 + lane % 2 * 4;
+  const ptrdiff_t index = work.lines.index(attention.out, work.first_line + line);
+  partials += ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * parts * kLines + line) * kFloats;
   wait_for_previous_kernel();
-  if (index < 0) return;
-  const int team = threadIdx.x / (kDim / 4), column = threadIdx.x % (kDim / 4) * 4;
-  partials += ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * parts * kLines + blockIdx.x) * kFloats;
-  Joined joined;
-  constexpr int kBatch = kDim == 256 ? 9 : 5;  // Loads in flight at once.
-  for (int first = team; first < parts; first += kBatch * kTeams) {
-    float4 outs[kBatch];
+  if (index < 0 || column >= attention.cache.head_dim) return;
+
+  float sums[5] = {}, largest = -INFINITY;  // Four columns, and the weights.
+  for (int first = 0; first < parts; first += kBatch * kTeams) {
+    float4 outs[kBatch] = {};
     float2 states[kBatch];
+    float top = largest;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const float* partial = partials + min(first + i * kTeams, parts - 1) * kLines * kFloats;
-      outs[i] = *reinterpret_cast<const float4*>(partial + column);
-      states[i] = *reinterpret_cast<const float2*>(partial + kDim);
+      const int part = first + i * kTeams + lane / 2;
+      states[i] = {-INFINITY, 0};
+      if (part >= parts) continue;
+      outs[i] = *reinterpret_cast<const float4*>(partials + part * kLines * kFloats + column);
+      states[i] = *reinterpret_cast<const float2*>(partials + part * kLines * kFloats + kDim);
     }
 #pragma unroll
+    for (const float2 state : states) top = fmaxf(top, state.x);
+    top = warp_max(top);
+    const float base = top == -INFINITY ? 0 : top, shrink = power_of_two(largest - base);
+    largest = top;
+#pragma unroll
+    for (float& sum : sums) sum *= shrink;
+#pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (first + i * kTeams < parts) joined.add(outs[i], states[i].x, states[i].y);
+      const float weight = power_of_two(states[i].x - base);
+      sums[0] += weight * outs[i].x, sums[1] += weight * outs[i].y, sums[2] += weight * outs[i].z;
+      sums[3] += weight * outs[i].w, sums[4] += weight * states[i].y;
     }
   }
-  joined.write<kDim>(teams[team], column);
-  __syncthreads();
-  if (team != 0 || column >= attention.cache.head_dim) return;
 #pragma unroll
-  for (int other = 1; other < kTeams; ++other) joined.add<kDim>(teams[other], column);
-  const float factor = 1 / joined.total;
-  store_two(attention.out, index + column, joined.out.x * factor, joined.out.y * factor);
-  store_two(attention.out, index + column + 2, joined.out.z * factor, joined.out.w * factor);
+  for (int step = 2; step < kLanes; step *= 2) {
+#pragma unroll
+    for (float& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, step);
+  }
+  const float factor = __frcp_rn(sums[4]);
+  if (lane >= 2) return;
+  store_two(attention.out, index + column, sums[0] * factor, sums[1] * factor);
+  store_two(attention.out, index + column + 2, sums[2] * factor, sums[3] * factor);
 }
 
 int blocks_for_one_part(const Attention& attention, int tokens) {
@@ -203,7 +202,7 @@ void attend_in_parts(const Queue& queue, const Attention& attention, SequenceLis
     launch<attend<dim.value>>(queue, dim3(parts, height, sequences.count), kThreads, shared_bytes, attention,
                               sequences.entries, partials);
     const int lines = std::min(kLines, sequences.most_tokens * attention.heads_per_kv);
-    launch<join<dim.value>>(queue, dim3(lines, height, sequences.count), kJoinThreads, 0, attention, sequences.entries,
+    launch<join<dim.value>>(queue, dim3(lines * dim.value / kJoinColumns, height, sequences.count), kJoinColumns / 8 * kLanes, 0, attention, sequences.entries,
                             static_cast<const float*>(partials), parts);
   });
 }

@@ -51,7 +51,7 @@ __global__ __launch_bounds__(threads_of(kDim), kDim == 256 ? 1 : 2) void attend(
 
 #pragma unroll
   for (int i = 0; i < 2 * kTiles; ++i) {
-    const float factor = 1 / warp_sum<4>(warp.total[i / 2][i % 2]);
+    const float factor = 1 / warp.totals[i / 2][i % 2 * 2];
     const ptrdiff_t index = lines.index(attention.out, own_line + i * 8 + lane / 4);
 #pragma unroll
     for (int column = 0; column < kDim; column += 8) {
