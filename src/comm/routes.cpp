@@ -83,8 +83,10 @@ class Chooser {
     // Latency comes first, because decoding is all small messages.
     eliminate(indices, "another path has far lower latency",
               [](P a, P b) { return is_far_later(b.latency_s, a.latency_s); });
-    eliminate(indices, "another path is far faster",
-              [](P a, P b) { return a.bytes_per_s > b.bytes_per_s * kSlowFactor; });
+    eliminate(indices, "another path is far faster", [&](P a, P b) {
+      const bool both_are_named = is_hinted(a) && is_hinted(b) && !is_shared(b);
+      return !both_are_named && a.bytes_per_s > b.bytes_per_s * kSlowFactor;
+    });
     eliminate(indices, "another path has RDMA", [&](P a, P b) { return is_rdma(a) && !is_rdma(b); });
     eliminate(indices, "a shared network, and there is a direct cable",
               [&](P a, P b) { return !is_shared(a) && is_shared(b) && !is_hinted(b); });

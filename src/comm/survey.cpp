@@ -74,11 +74,14 @@ class Survey {
   // All at once, so that dead paths cost one wait between them.
   void greet() {
     std::vector<Cable*> cables;
+    cables.reserve(cables_.size());
     for (const auto& [port, cable] : cables_) cables.push_back(cable.get());
     Findings own;
-    while (own.size() < trials_.size()) {
-      if (!progress()) Cable::sleep(cables, Trial::kLongestSleep);
+    share(own);  // A slow machine may still be making its endpoints, and no path is to blame for that.
+    for (bool was_busy = true; own.size() < trials_.size(); was_busy = progress()) {
+      if (!was_busy) Cable::sleep(cables, Trial::kLongestSleep);
       for (auto& [index, trial] : trials_) {
+        if (was_busy) trial.note_activity();
         if (trial.is_settled()) own[index].failure = trial.failure();
       }
     }

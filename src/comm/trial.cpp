@@ -37,7 +37,7 @@ bool Trial::is_settled() {
     return outcome.has_value();
   });
   if (const char* fault = cable_.fault(endpoint_)) failure_ = fault;
-  if (failure_.empty() && !transfers_.empty() && Clock::now() - started_ > kPatience) failure_ = "no answer";
+  if (failure_.empty() && !transfers_.empty() && Clock::now() - last_activity_ > kPatience) failure_ = "no answer";
   return transfers_.empty() || !failure_.empty();
 }
 
@@ -70,7 +70,7 @@ Finding Trial::echo() {
 }
 
 void Trial::start(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
-  started_ = Clock::now();
+  note_activity();
   if (receive_bytes) transfers_.push_back(cable_.receive(tag_, ~uint64_t{0}, buffer_.first(*receive_bytes)));
   if (send_bytes) transfers_.push_back(cable_.send(endpoint_, tag_, buffer_.first(*send_bytes)));
 }
@@ -78,15 +78,16 @@ void Trial::start(std::optional<size_t> send_bytes, std::optional<size_t> receiv
 double Trial::exchange(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
   if (!failure_.empty()) return 0;
   const Seconds spin_time = exchanges_++ % 2 == 0 ? kSpinTime : Seconds(0);
+  const Clock::time_point started = Clock::now();
   start(send_bytes, receive_bytes);
-  for (Clock::time_point busy = started_; !is_settled();) {
+  while (!is_settled()) {
     if (cable_.progress()) {
-      busy = Clock::now();
-    } else if (Clock::now() - busy >= spin_time) {
+      note_activity();
+    } else if (Clock::now() - last_activity_ >= spin_time) {
       Cable::sleep(std::array{&cable_}, kLongestSleep);
     }
   }
-  return seconds_since(started_);
+  return seconds_since(started);
 }
 
 }  // namespace yoke

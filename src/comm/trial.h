@@ -32,6 +32,8 @@ class Trial {
 
   // Whether the exchange under way has ended or failed.
   bool is_settled();
+  // An exchange fails after some seconds without this, or without traffic while measuring.
+  void note_activity() { last_activity_ = Clock::now(); }
   const std::string& failure() const { return failure_; }
 
   // One end measures while the other echoes.
@@ -48,7 +50,7 @@ class Trial {
   uint64_t tag_;
   std::span<std::byte> buffer_;
   std::vector<Cable::Transfer> transfers_;
-  Clock::time_point started_;
+  Clock::time_point last_activity_;
   size_t received_ = 0, exchanges_ = 0;
   std::string failure_;
 };

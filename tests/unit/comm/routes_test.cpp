@@ -94,6 +94,13 @@ TEST_F(RoutesTest, NamingTheSharedNetworkDoesNotDisplaceCables) {
   EXPECT_THAT(cables(0, 1), ElementsAre(cable, lan));
 }
 
+TEST_F(RoutesTest, NamedCablesAreStripedHoweverUnequal) {
+  const size_t fast = add(0, 1, "a", 40, 10), slow = add(0, 1, "b", 10);
+  mark("a", &Port::is_hinted);
+  mark("b", &Port::is_hinted);
+  EXPECT_THAT(cables(0, 1), ElementsAre(fast, slow));
+}
+
 TEST_F(RoutesTest, RdmaReplacesTcp) {
   const size_t beneath = add(0, 1, "a", 40), rdma = add(0, 1, "rdmaa", 10);
   add(0, 1, "b", 20);
