@@ -32,6 +32,7 @@ std::vector<std::string> summarise_links(std::span<const Joined> ranks) {
     for (const PeerLink& link : ranks[rank].links) {
       if (link.peer < rank) continue;
       std::vector<std::string> ways;
+      ways.reserve(link.cables.size());
       for (const LinkPath& cable : link.cables) ways.push_back(describe_path(cable));
       if (ways.empty()) ways.push_back(fmt::format("relayed by node {}", fmt::join(link.relays, " and node ")));
       lines.push_back(fmt::format("node {} to node {}: {}", rank, link.peer, fmt::join(ways, " + ")));

@@ -11,6 +11,7 @@ std::vector<Node> local_nodes(size_t count, std::span<const std::string> devices
     fail<UsageError>("--device has {} entries; expected one, or one for each of the {} nodes", devices.size(), count);
   }
   std::vector<Node> nodes;
+  nodes.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     nodes.push_back(i < devices.size() ? Node{describe_this_machine({devices[i]})} : nodes.front());
   }

@@ -125,6 +125,7 @@ void join_sockets(const Descriptor& first, const Descriptor& second, std::chrono
   };
   const std::future<void> back = std::async(std::launch::async, [&] { pass(other, one); });
   pass(one, other);
+  back.wait();
 }
 
 }  // namespace yoke

@@ -33,6 +33,7 @@ struct Attempt {
 
 void in_parallel(auto& items, const auto& work) {
   std::vector<std::future<void>> running;
+  running.reserve(items.size());
   for (auto& item : items) running.push_back(std::async(std::launch::async, [&] { work(item); }));
   for (std::future<void>& each : running) each.get();
 }

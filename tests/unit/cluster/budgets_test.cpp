@@ -14,6 +14,7 @@ std::vector<ProgramCost> costs(std::string_view shape, size_t nodes) {
   const auto model = make_model(config, *weights);
   const Plan plan = make_plan(*model, *weights, {nodes});
   std::vector<ProgramCost> ranks;
+  ranks.reserve(nodes);
   for (size_t rank = 0; rank < nodes; ++rank) {
     ranks.emplace_back(build_program(*model, *weights, plan.share_of(rank)), false);
   }
