@@ -95,10 +95,8 @@ class Adviser {
 
   void on_way(const Checkup::Pair& pair) {
     if (!pair.link.relays.empty()) {
-      return say(
-          "nodes {} and {} have no link of their own, so node {} relays their messages; join them with a cable, or use "
-          "--pipeline",
-          pair.from, pair.to, fmt::join(pair.link.relays, " and node "));
+      return say("relaying through node {} slows nodes {} and {}; join them with a cable, or use --pipeline",
+                 fmt::join(pair.link.relays, " and node "), pair.from, pair.to);
     }
     const auto is_wireless = [&](const LinkPath& cable) {
       return interface_at(pair.from, cable.local_address).is_wireless ||

@@ -70,7 +70,7 @@ def test_its_hostfile_starts_the_same_nodes(tmp_path):
 
 
 def test_advice_on_a_badly_cabled_mesh(tmp_path, key):
-    with Network(3, cables=2, rate_mbit=200, management_mbit=50) as network, nodes_on(network, [1, 2], tmp_path, key):
+    with Network(3, cables=2, rate_mbit=200, management_mbit=80) as network, nodes_on(network, [1, 2], tmp_path, key):
         network.between(0, 1)[1].cap(20)
         for cable in network.between(1, 2):
             cable.set_up(False)
@@ -85,7 +85,7 @@ def test_advice_on_a_badly_cabled_mesh(tmp_path, key):
     assert "to0c0 of node 2 one of 9000" in advice and "nodes 1 and 2 exchange only" in advice
     if not report["nodes"][0]["rdma_devices"]:
         assert "no RDMA device on nodes 0, 1, 2" in advice
-    assert report["links"][2]["gbs"] < 1.5 * 50 / 8000  # The cap bounds it however busy this machine is.
+    assert report["links"][2]["gbs"] < 1.5 * 80 / 8000  # The cap bounds it however busy this machine is.
     hosts = json.loads(hostfile.read_text())["hosts"]
     assert [host["ssh"] for host in hosts] == ["127.0.0.1", "10.99.0.2", "10.99.0.3"]
     assert "10.100.1.2" in hosts[1]["ips"] and hosts[2]["ips"] == ["10.99.0.3"]
@@ -100,4 +100,4 @@ def test_a_relayed_pair(tmp_path, key):
         ("tcp", []),
     ]
     assert report["links"][1]["gbs"] > 0
-    assert any(line.startswith("nodes 0 and 2 have no link of their own") for line in report["advice"])
+    assert any(line.startswith("relaying through node 1 slows nodes 0 and 2") for line in report["advice"])
