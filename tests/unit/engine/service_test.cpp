@@ -1,6 +1,7 @@
 // The service on real models with random weights: one node and two, in both layouts.
 #include "engine/service.h"
 
+#include <csignal>
 #include <fstream>
 #include <thread>
 
@@ -165,7 +166,8 @@ TEST_P(Served, BatchedEqualsUnbatched) {
     request.sampling = {.repetition_penalty = i == 3 ? 2.F : 1.F, .temperature = i % 3 == 0 ? 0.F : 1.F, .seed = i};
   }
   ask_together(requests);
-  EXPECT_GE(service->counters().cached_tokens, 3 * system.size());
+  // One that arrives after the first has been read finds the snapshot before that prompt's last tokens.
+  EXPECT_GE(service->counters().cached_tokens, 3 * (system.size() - kHeader));
 }
 
 TEST_P(Served, FourConversationsGrowWithinASmallBudget) {
@@ -268,6 +270,35 @@ TEST_P(ServedOnce, ARequestThatFailsOrIsCancelledHarmsNoOther) {
   EXPECT_FAILURE(collect(*failing), "forbids every token");
   EXPECT_EQ(collect(*endless).end.reason, FinishReason::cancelled);
   EXPECT_FALSE(service->outage());
+}
+
+// The ranks are this process's only children.
+void kill_a_rank() {
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (pid_t child = 0; std::ifstream(thread.path() / "children") >> child) return void(kill(child, SIGKILL));
+  }
+  fail("found no rank");
+}
+
+TEST_P(ServedOnce, ALostRankIsAnOutageWhetherIdleOrBusy) {
+  if (!std::filesystem::exists("/proc/thread-self/children")) GTEST_SKIP() << "this kernel does not list children";
+  start();
+  kill_a_rank();
+  for (const auto begin = Clock::now(); !service->outage() && Clock::now() - begin < kPatience;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  EXPECT_THROW(service->submit(request_for({1})), Unavailable);
+
+  start();
+  const auto gate = std::make_shared<Gate>();
+  const auto running = service->submit({.prompt = {1}, .constraint = gate});
+  gate->is_reached.wait(false);
+  const auto queued = service->submit(request_for({2}));
+  kill_a_rank();
+  gate->open();
+  EXPECT_FAILURE(collect(*running), "killed");
+  EXPECT_FAILURE(collect(*queued), "killed");
+  EXPECT_TRUE(service->outage());
 }
 
 TEST_P(ServedOnce, AnotherSplitDoesNotReadTheCache) {
