@@ -79,12 +79,19 @@ StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t
   if (workload.max_context != 0) context = std::min(context, workload.max_context);
   const size_t chunk = std::min(choose_step_tokens(stages, workload), context * workload.sequences);
   const size_t window = widest_window(ranks);
-  const auto limits = [&](size_t pages) { return limits_for(pages, context, chunk, window, workload); };
+  Workload fitted = workload;
+  const auto limits = [&](size_t pages) { return limits_for(pages, context, chunk, window, fitted); };
+  const auto spares_a_tenth = [&](const MemoryBudget& budget) { return workload.shares_pages || budget.is_on_device; };
 
+  // Snapshots only save time, so they may take a third of the free memory, and the pages get the rest.
+  for (; fitted.snapshots > 1; --fitted.snapshots) {
+    StepLimits tripled = limits(1);
+    tripled.snapshots *= 3;
+    if (!find_shortfall(ranks, budgets, tripled, spares_a_tenth)) break;
+  }
   if (const auto shortfall = find_shortfall(ranks, budgets, limits(1), [](const MemoryBudget&) { return false; })) {
     refuse(*shortfall, budgets[shortfall->rank]);
   }
-  const auto spares_a_tenth = [&](const MemoryBudget& budget) { return workload.shares_pages || budget.is_on_device; };
   size_t fits = 1, too_many = divide_up(context, kPageTokens) * (workload.shares_pages ? workload.sequences : 1) + 1;
   while (too_many - fits > 1) {
     const size_t middle = (fits + too_many) / 2;

@@ -13,7 +13,7 @@ struct Workload {
   size_t sequences = 1;
   size_t step_tokens = 0;   // The prefill chunk; 0 to have one chosen.
   bool all_logits = false;  // Whether every token may need an output, as in scoring.
-  size_t snapshots = 0;     // Saved copies of a sequence's recurrent state and window.
+  size_t snapshots = 0;     // Saved copies of a sequence's recurrent state and window; fewer if memory is short.
   size_t max_context = 0;   // Tokens in one sequence; 0 for as many as the model has.
   // Whether sequences draw on common pools of pages, so that one may use the whole context even when all of them
   // could not. Otherwise each has room for the whole context.

@@ -88,6 +88,21 @@ TEST(FitLimits, TheFullestNodeOrTheSharedTotalDecides) {
   EXPECT_FAILURE(fit_limits(ranks, 40960, 1, {}, {1'000'000'000, true}), "this machine's nodes need");
 }
 
+TEST(FitLimits, SnapshotsTakeAtMostAThirdOfTheFreeMemory) {
+  const std::vector<ProgramCost> ranks = costs(R"({"model_type": "qwen3_5_text", "vocab_size": 32, "hidden_size": 32,
+      "num_hidden_layers": 2, "full_attention_interval": 2, "intermediate_size": 32, "num_attention_heads": 2,
+      "num_key_value_heads": 1, "head_dim": 16, "linear_num_key_heads": 2, "linear_num_value_heads": 2,
+      "linear_key_head_dim": 64, "linear_value_head_dim": 64, "linear_conv_kernel_dim": 4,
+      "max_position_embeddings": 512})");
+  const auto snapshots = [&](size_t spare_states) {
+    const uint64_t least = ranks[0].weight_bytes() + ranks[0].page_bytes(PagePool::full) + ranks[0].state_bytes();
+    return fit_limits(ranks, 512, 1, {.snapshots = 32}, {least + spare_states * ranks[0].state_bytes()}).snapshots;
+  };
+  EXPECT_EQ(snapshots(1000), 32);
+  EXPECT_EQ(snapshots(20), 6);
+  EXPECT_EQ(snapshots(1), 1);
+}
+
 TEST(FitLimits, StepsHoldTheChunkAndTheBatch) {
   const auto limits = [ranks = costs(kWindowed)](const Workload& workload, size_t context = 10'000) {
     return fit_limits(ranks, context, 1, workload, {UINT64_MAX, true});
