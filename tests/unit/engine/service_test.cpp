@@ -122,10 +122,10 @@ class Served : public testing::TestWithParam<Variant> {
   }
 
   std::vector<Answer> ask_together(const std::vector<Request>& requests) {
-    std::vector<std::unique_ptr<Job>> jobs;
-    std::vector<Answer> answers;
-    for (const Request& request : requests) jobs.push_back(service->submit(request));
-    for (const auto& job : jobs) answers.push_back(collect(*job));
+    std::vector<std::unique_ptr<Job>> jobs(requests.size());
+    std::vector<Answer> answers(requests.size());
+    for (size_t i = 0; i < requests.size(); ++i) jobs[i] = service->submit(requests[i]);
+    for (size_t i = 0; i < requests.size(); ++i) answers[i] = collect(*jobs[i]);
     for (size_t i = 0; i < requests.size(); ++i) expect_like_cold(requests[i], answers[i]);
     return answers;
   }
