@@ -64,7 +64,7 @@ Arguments as_yoke_command(Arguments words) {
   return words;
 }
 
-const std::string& checked(const std::string& value, std::string_view (*fault_in)(std::string_view)) {
+std::string checked(const std::string& value, std::string_view (*fault_in)(std::string_view)) {
   if (const std::string_view fault = fault_in(value); !fault.empty()) fail<UsageError>("found '{}'; {}", value, fault);
   return value;
 }

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -114,6 +115,21 @@ def test_the_benchmark_commands_of_apples_report(hosts, jaccl_mesh, tmp_path, la
     assert [line.partition(":")[0] for line in lines[2:]] == [*(f"Trial {n}" for n in range(1, 6)), "Averages"]
 
 
+def test_the_server_command_of_apples_report_listens_on_the_first_host(hosts, jaccl_mesh, model):
+    launch = ["launch", "--hostfile", jaccl_mesh, "--backend", "jaccl", "--env", "MLX_METAL_FAST_SYNCH=1", "--"]
+    command = ["mlx_lm.server", "--model", model, "--port", 8080]
+    launcher = hosts.network.start(LAPTOP, YOKE, *launch, *command, env=hosts.environment)
+    assert "8080" in launcher.stdout.readline(), launcher.stderr.read()
+    client = """if True:
+        import http.client
+        server = http.client.HTTPConnection("127.0.0.1", 8080)
+        server.request("POST", "/v1/completions", input(), {"Content-Type": "application/json"})
+        print(server.getresponse().read().decode())"""
+    reply = hosts.network.run(0, sys.executable, "-c", client, stdin=json.dumps({"prompt": "Once", "max_tokens": 3}))
+    assert json.loads(reply.stdout)["usage"]["completion_tokens"] == 3
+    launcher.terminate()
+
+
 def start_endless(hosts, generate, *flags):
     command = [YOKE, "launch", "--hosts", "host0,host1,host2", *flags, "--", *generate, "--max-tokens", 16000]
     launcher = hosts.network.start(LAPTOP, *command, env=hosts.environment)
@@ -128,7 +144,8 @@ def yoke_process(hosts, host, command):
 
 def test_settings_arrive_as_text_the_key_stays_hidden_and_ctrl_c_ends_all(hosts, generate, tmp_path):
     text = "a 'b' \"c\" $HOME `id` \\ ; é\n="
-    launcher = start_endless(hosts, generate, "--env", f"NOTE={text}", "--cwd", tmp_path)
+    launcher = start_endless(hosts, generate, "--env", f"NOTE={text}", "--cwd", tmp_path, "-p", 32323)
+    assert "0.0.0.0:32325" in yoke_process(hosts, 2, "node").cmdline()
     for process in (yoke_process(hosts, 0, "generate"), yoke_process(hosts, 2, "node")):
         assert (process.environ()["NOTE"], Path(process.cwd())) == (text, tmp_path)
     inherited = "\0".join(os.environ.values())

@@ -1,6 +1,8 @@
 """Weights reach a node on another host once, as counted by the cable between them."""
 
 import json
+import os
+import pty
 import re
 import signal
 
@@ -36,9 +38,9 @@ class Pair:
     def received(self):
         return self.network.counters(1, self.cable.device(1))[1]
 
-    def start_head(self, *flags):
+    def start_head(self, *flags, **options):
         peers = ["--peers", f"{self.cable.address(1)}:7720", *self.key_flags]
-        return self.network.start(0, YOKE, *self.command, *peers, *flags, "--json")
+        return self.network.start(0, YOKE, *self.command, *peers, *flags, "--json", **options)
 
     def load(self, *flags):
         """Checks the answer against one node's. Gives the bytes that the node received, and the head's log."""
@@ -119,3 +121,16 @@ def test_a_full_disk_only_costs_the_cache(pair, model):
     pair.start_node("--cache-size", "1GB")
     received, log = pair.load()
     assert received < 1.1 * half_of(model) and "did not fit its cache" in log
+
+
+def test_a_terminal_gets_a_bar_that_makes_way_for_the_outcome(pair):
+    pair.start_node()
+    screen, terminal = pty.openpty()
+    head = pair.start_head("--quantize", "fp8", stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    os.close(terminal)
+    shown = b""
+    while b"Ready in" not in shown:
+        shown += os.read(screen, 1000)
+    assert head.wait(HANG_GUARD_S) == 0
+    os.close(screen)
+    assert re.search(rb"node 1 \[=+ *\] \d+% of [^\n]*\n\x1b\[1A\x1b\[Jnode 1: sent ", shown)
