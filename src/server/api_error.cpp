@@ -6,8 +6,6 @@
 namespace yoke::server {
 namespace {
 
-constexpr const char* kOverflowCode = "context_length_exceeded";
-
 const char* anthropic_type(int status) {
   switch (status) {
     case 401:
@@ -32,7 +30,7 @@ const char* openai_type(int status) {
 }  // namespace
 
 ApiError ApiError::context_overflow(Api api, size_t prompt_tokens, size_t context) {
-  return {400, kOverflowCode,
+  return {400, "context_length_exceeded",
           api == Api::anthropic
               ? fmt::format("prompt is too long: {} tokens > {} maximum", prompt_tokens, context)
               : fmt::format("This model's maximum context length is {} tokens. However, your messages resulted in {} "
@@ -57,8 +55,6 @@ ApiError ApiError::current() {
     return {500, "server_error", error.what()};
   }
 }
-
-bool ApiError::is_context_overflow() const { return code_ == kOverflowCode; }
 
 Json ApiError::body(Api api) const {
   if (api == Api::anthropic) {

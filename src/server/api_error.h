@@ -24,7 +24,6 @@ class ApiError : public Error {
 
   int status() const { return status_; }
   const std::string& code() const { return code_; }
-  bool is_context_overflow() const;
   Json body(Api api) const;
 
  private:

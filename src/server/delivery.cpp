@@ -8,7 +8,6 @@ namespace yoke::server {
 namespace {
 
 constexpr Seconds kDisconnectCheckPeriod{0.02};
-constexpr const char* kEventStream = "text/event-stream";
 
 }  // namespace
 
@@ -41,7 +40,8 @@ HttpResponse Delivery::respond(Prompter& prompter, Service& service) {
   try {
     return start(prompter, service);
   } catch (const std::exception&) {
-    return refuse(ApiError::current());
+    error_ = ApiError::current();
+    return error_response(*error_, client_.api);
   }
 }
 
@@ -49,7 +49,7 @@ HttpResponse Delivery::start(Prompter& prompter, Service& service) {
   generation_.emplace(translation_, client_.api, prompter, service);
   HttpResponse response;
   if (translation_.request.streams) {
-    response.content_type = kEventStream;
+    response.content_type = "text/event-stream";
   } else {
     // The status cannot change once it is sent, so it waits for as long as any silence may last.
     const Clock::time_point submitted = Clock::now();
@@ -63,16 +63,6 @@ HttpResponse Delivery::start(Prompter& prompter, Service& service) {
                       {"X-Accel-Buffering", "no"}};  // So that proxies hold nothing back.
   response.stream = std::bind_front(&Delivery::stream, shared_from_this());
   return response;
-}
-
-HttpResponse Delivery::refuse(const ApiError& error) {
-  error_ = error;
-  if (!error.is_context_overflow() || !client_.wants_overflow_in_stream || !translation_.request.streams) {
-    return error_response(error, client_.api);
-  }
-  translation_.writer->begin({});
-  translation_.writer->fail(error);
-  return {.content_type = kEventStream, .body = translation_.writer->take_output()};
 }
 
 bool Delivery::stream(const SendBytes& send) {

@@ -24,8 +24,6 @@ class Delivery : public std::enable_shared_from_this<Delivery> {
     Api api = Api::openai;
     std::function<bool()> has_left;
     Seconds keep_alive{1};
-    // Codex recognises a context overflow only as a failed stream, and not as a status of 400.
-    bool wants_overflow_in_stream = false;
   };
 
   // `report` is called on destruction.
@@ -39,7 +37,6 @@ class Delivery : public std::enable_shared_from_this<Delivery> {
 
  private:
   HttpResponse start(Prompter& prompter, Service& service);
-  HttpResponse refuse(const ApiError& error);
   bool stream(const SendBytes& send);
   bool relay(const SendBytes& send);
 

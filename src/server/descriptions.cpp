@@ -48,7 +48,7 @@ std::string describe_model(const ModelCard& card) { return dump_json(model_entry
 std::string describe_models(const ModelCard& card) {
   return dump_json({{"object", "list"},
                     {"data", Json::array({model_entry(card)})},
-                    // Codex requires this array. An entry in it would replace Codex's own instructions.
+                    // Codex looks for this array. With no entry, it keeps to its own instructions and settings.
                     {"models", Json::array()},
                     {"has_more", false},
                     {"first_id", card.name},

@@ -115,7 +115,7 @@ struct HttpServer::Parts {
   int port = 0;
   std::thread accepting;
 
-  void write(HttpResponse from, httplib::Response& to, Tally::Entry entry = nullptr) {
+  static void write(HttpResponse from, httplib::Response& to, Tally::Entry entry = nullptr, bool knows_chunks = true) {
     to.status = from.status;
     for (const auto& [name, value] : from.headers) to.set_header(name, value);
     if (!from.stream) return to.set_content(std::move(from.body), from.content_type);
@@ -127,7 +127,8 @@ struct HttpServer::Parts {
       sink.done();
       return true;
     };
-    to.set_chunked_content_provider(from.content_type, provide);
+    if (knows_chunks) return to.set_chunked_content_provider(from.content_type, provide);
+    to.set_content_provider(from.content_type, provide);
   }
 
   // Everything but a POST is answered from its head alone.
@@ -155,8 +156,8 @@ struct HttpServer::Parts {
       response.status = std::max<int>(response.status, httplib::BadRequest_400);
       return;
     }
-    Tally::Entry entry = responses.enter();
-    write(handler.answer(std::move(whole)), response, entry);
+    const Tally::Entry entry = responses.enter();
+    write(handler.answer(std::move(whole)), response, entry, request.version != "HTTP/1.0");
   }
 
   Verdict explain_error(const httplib::Request& request, httplib::Response& response) {

@@ -97,11 +97,9 @@ HttpResponse Router::refuse(const HttpRequest& request, int status, const std::s
 HttpResponse Router::generate(HttpRequest& request, const Route& route) {
   Translation translation = translate(route.dialect, std::exchange(request.body, {}), options_.defaults);
   if (const Health now = health(); now.state != Health::State::ok) throw Unavailable(now.reason);
-  const Delivery::Client client{
-      .api = route.dialect == translate_message ? Api::anthropic : Api::openai,
-      .has_left = request.client_has_left,
-      .keep_alive = options_.keep_alive,
-      .wants_overflow_in_stream = route.dialect == translate_response && request.headers.contains("originator")};
+  const Delivery::Client client{.api = route.dialect == translate_message ? Api::anthropic : Api::openai,
+                                .has_left = request.client_has_left,
+                                .keep_alive = options_.keep_alive};
   const auto report = [this, request](const Delivery::Outcome& outcome) {
     if (outcome.first_token_s) metrics_.count_first_token(*outcome.first_token_s);
     record(request, outcome.status, outcome.summary);
@@ -162,10 +160,11 @@ void Router::record(const HttpRequest& request, int status, const std::string& s
   const Route* route = find_route(request.path);
   metrics_.count_response(route != nullptr ? route->path : "other", status);
   if (status == 200 && (request.path == "/health" || request.path == "/metrics")) return;  // They are polled.
-  log("{} {} {} {}{}", request.client_address,
-      route != nullptr && route->method == request.method ? request.method : fmt::format("{:.10?}", request.method),
-      route != nullptr ? std::string(route->path) : fmt::format("{:?}", request.path.substr(0, 100)), status,
-      summary.empty() ? "" : ": " + summary);
+  // Whatever the client made up is escaped, so that it cannot forge a line.
+  const std::string target = route != nullptr && route->method == request.method
+                                 ? fmt::format("{} {}", route->method, route->path)
+                                 : fmt::format("{:?}", request.method + " " + request.path.substr(0, 100));
+  log("{} {} {}{}", request.client_address, target, status, summary.empty() ? "" : ": " + summary);
 }
 
 }  // namespace yoke::server

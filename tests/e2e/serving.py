@@ -68,7 +68,9 @@ def write_model(folder, template="json", config=DENSE, generation_config=None):
     byte_tokenizer().save(str(folder / "tokenizer.json"))
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "chat_template.jinja").write_text(source_of(template))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "", "eos_token": STOP}))
+    # Some checkpoints name a parser that their template contradicts.
+    metadata = {"bos_token": "", "eos_token": STOP, "tool_parser_type": "json_tools"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(metadata))
     if generation_config:
         (folder / "generation_config.json").write_text(json.dumps(generation_config))
     return folder

@@ -167,14 +167,14 @@ def test_a_batch_gives_what_each_request_gives_alone(server):
 
 def test_a_retry_resumes_the_prefill_that_its_client_left(tmp_path):
     with serve(write_model(tmp_path, config=HYBRID), *TINY, "--prefill-step-size", 1) as server:
-        body = {"prompt": "long " * 2000, "max_tokens": 1}
+        body = {"prompt": "long " * 3000, "max_tokens": 1}
         connection = server.send(PLAIN, body | {"stream": True})
         assert connection.getresponse().status == 200
         wait_until(lambda: server.metric("prefilled_tokens_total") > 200, "the prefill is under way")
         connection.close()
         wait_until(lambda: server.metric("requests_cancelled_total") == 1, "the job stops")
         progress = server.metric("prefilled_tokens_total")
-        assert progress < 10_000 and cached_in(server.json(PLAIN, body)) == progress
+        assert progress < 15_000 and cached_in(server.json(PLAIN, body)) == progress
 
 
 def test_the_cache_folder_survives_a_restart_and_damage(tmp_path):

@@ -1,5 +1,6 @@
 """What all the APIs share: refusals, keep-alives, disconnects, access and shutting down."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -194,8 +195,6 @@ def test_a_prompt_past_the_context_gets_each_apis_own_error(server):
             assert caught.value.code == "context_length_exceeded"
         with pytest.raises(anthropic.BadRequestError, match=rf"prompt is too long: 20\d\d tokens > {CONTEXT} maximum"):
             server.anthropic.messages.create(model="any", stream=stream, messages=long, max_tokens=1)
-    failed = server.events(RESPONSES, {"input": long}, {"originator": "codex_exec"})[-1]
-    assert (failed["type"], failed["response"]["error"]["code"]) == ("response.failed", "context_length_exceeded")
     assert server.anthropic.messages.count_tokens(model="any", messages=long).input_tokens > CONTEXT
     assert server.recorded("prompt") == []
     server.json(PLAIN, {"prompt": "x" * CONTEXT, "max_tokens": 32_000})
@@ -240,6 +239,29 @@ def test_a_long_prefill_shows_signs_of_life_and_ends_when_the_client_leaves(serv
     wait_until(lambda: " 499: " in server.read_log(), "the request is logged")
 
 
+def test_a_client_of_http_1_0_gets_no_chunks(server):
+    server.will_say("late", prefill_s=0.5)
+    body = json.dumps({"prompt": "Hello"})
+    with socket.create_connection(("127.0.0.1", server.port), HANG_GUARD_S) as connection:
+        connection.sendall(f"POST {PLAIN} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        with connection.makefile("rb") as response:
+            assert json.loads(response.read().split(b"\r\n\r\n")[1])["choices"][0]["text"] == "late"
+
+
+def test_a_client_that_stalls_cannot_hold_up_the_exit(server):
+    with socket.create_connection(("127.0.0.1", server.port), HANG_GUARD_S) as connection:
+        connection.sendall(f"POST {PLAIN} HTTP/1.1\r\nContent-Length: 1000\r\n\r\n".encode())
+        server.json("/health")
+        server.head.terminate()
+        for _ in range(HANG_GUARD_S * 5):  # A byte at a time, so that no read times out.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.head.wait(0.2)
+                break
+            with contextlib.suppress(ConnectionError):
+                connection.sendall(b" ")
+        assert server.head.returncode == 0
+
+
 def test_many_streams_run_at_once(server):
     for _ in range(200):
         server.will_say("never", prefill_s=10 * HANG_GUARD_S)
@@ -254,6 +276,7 @@ def test_many_streams_run_at_once(server):
 def test_the_log_and_the_metrics_count_requests_without_their_text(server):
     server.will_say("a secret reply", cached=2)
     server.json(CHAT, {"messages": [{"role": "user", "content": "a secret"}], "model": "secret"})
+    wait_until(lambda: " 200: " in server.read_log(), "the request is logged")
     server.json(CHAT, b'{"secret', 400)
     server.json("/a%0Aforged%20line", status=404)
     assert server.metric(f'http_responses_total{{route="{CHAT}",status="400"}}') == 1
@@ -266,14 +289,17 @@ def test_the_log_and_the_metrics_count_requests_without_their_text(server):
 
 
 def test_sigterm_lets_a_reply_finish_and_refuses_new_ones(server):
-    server.will_say("finished", prefill_s=2)
+    server.will_say("finished", prefill_s=1)
     running = server.send(CHAT, {"messages": HELLO, "stream": True}).getresponse()
+    server.will_say("never", prefill_s=10 * HANG_GUARD_S)
+    lingering = server.send(CHAT, {"messages": HELLO, "stream": True}).getresponse()
     server.head.send_signal(signal.SIGTERM)
     wait_until(lambda: "Shutting down" in server.read_log(), "it drains")
     assert server.json("/health", status=503)["status"] == "draining"
     assert server.json(CHAT, {"messages": HELLO}, 503)["error"]["type"] == "server_error"
     chunks = events_in(running.read())
     assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "finished"
+    lingering.close()
     server.wait_for_exit()
 
 

@@ -66,7 +66,7 @@ def test_parallel_calls_make_a_round_trip(server, streams):
 def test_the_template_decides_the_format_and_the_next_turn_extends_the_reply(tmp_path, name):
     reasoning = {} if name in ("named", "mistral-medium-3.5") else {"reasoning_content": "Hm."}
     wanted = message("assistant", "", tool_calls=[call("weather", {"city": "Oslo", "days": 2})], **reasoning)
-    with Scripted(tmp_path, name, generation_config={"tool_parser_type": "json_tools"}) as server:
+    with Scripted(tmp_path, name) as server:
         text = Template(name).reply_text({"messages": HELLO, "tools": TOOLS}, wanted)
         reply = chat(server, text, True, tools=TOOLS).choices[0].message
         (made,) = reply.tool_calls

@@ -147,6 +147,11 @@ Json assistant_call(const std::string& id, const std::string& name, Json argumen
   return {{"role", "assistant"}, {"tool_calls", Json::array({std::move(call)})}};
 }
 
+void skip_tool(const std::string& type, ApiRequest& request) {
+  constexpr size_t kMostLogged = 8;
+  if (request.skipped_tools.size() < kMostLogged) request.skipped_tools.push_back(type);
+}
+
 void refuse_members(const Field& object, std::initializer_list<const char*> keys) {
   for (const char* key : keys) {
     const Field field = inside(object, key);

@@ -25,6 +25,8 @@ std::optional<size_t> count_of(const Field& field, size_t least, size_t most);
 void copy_members(const Field& from, Json& to, std::initializer_list<const char*> keys);
 Json function_tool(Json function);
 Json assistant_call(const std::string& id, const std::string& name, Json arguments);
+// For a tool that only the API's own servers can run. The model never hears of it, and the log does.
+void skip_tool(const std::string& type, ApiRequest& request);
 
 // Refuses each of these members unless it is absent, null, false, zero or empty.
 void refuse_members(const Field& object, std::initializer_list<const char*> keys);

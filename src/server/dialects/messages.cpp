@@ -7,8 +7,6 @@
 namespace yoke::server {
 namespace {
 
-constexpr size_t kMostSkippedNames = 8;
-
 // Claude Code opens its system text with a line that changes in every request, and would spoil the whole prefix.
 std::string without_billing_line(const std::string& text) {
   if (!text.starts_with("x-anthropic-billing-header:")) return text;
@@ -94,7 +92,7 @@ Json read_tools(const Field& declared, ApiRequest& request) {
   Json tools = Json::array();
   for (const Field& tool : items_of(declared)) {
     if (const std::string type = text_of(inside(tool, "type")); !type.empty() && type != "custom") {
-      if (request.skipped_tools.size() < kMostSkippedNames) request.skipped_tools.push_back(type);
+      skip_tool(type, request);
       continue;
     }
     const Field schema = tool.member("input_schema");

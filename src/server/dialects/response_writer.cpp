@@ -87,8 +87,7 @@ class ResponseWriter final : public ReplyWriter {
     event.update(error.body(Api::openai));
     send_event("error", event);
     response_["status"] = "failed";
-    response_["error"] = {{"code", error.is_context_overflow() ? error.code() : "server_error"},
-                          {"message", error.what()}};
+    response_["error"] = {{"code", "server_error"}, {"message", error.what()}};
     send_response("failed");
   }
 

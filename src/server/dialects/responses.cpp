@@ -10,8 +10,6 @@
 namespace yoke::server {
 namespace {
 
-constexpr size_t kMostSkippedNames = 8;
-
 std::string flat_name(const std::string& name_space, const std::string& name) {
   return name_space.empty() ? name : name_space + "." + name;
 }
@@ -96,8 +94,8 @@ class RequestReader {
         if (declared.is_custom) function.update(custom_as_function(tool));
         tools_.push_back(function_tool(std::move(function)));
         style_.tools[name] = declared;
-      } else if (request_.skipped_tools.size() < kMostSkippedNames) {
-        request_.skipped_tools.push_back(type);
+      } else {
+        skip_tool(type, request_);
       }
     }
   }
