@@ -15,7 +15,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export PYTHONNOUSERSITE := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-full lint format bench bench-memory accuracy clean configure \
+.PHONY: build demo test test-sanitize test-full lint format bench bench-gpu bench-memory accuracy clean configure \
         setup-build setup-mlx setup-xgrammar setup-test setup-lint
 
 build: configure
@@ -36,6 +36,7 @@ test-sanitize: setup-build setup-mlx setup-xgrammar setup-test
 	YOKE_BUILD_DIR="$(CURDIR)/build-sanitize" $(PYTEST) $(TEST_FILTER)
 
 test-full:
+	if [ "$$(id -u)" = 0 ]; then scripts/system_packages.sh --full; fi
 	$(MAKE) test TEST_FILTER=
 	$(MAKE) test-sanitize
 
@@ -46,8 +47,12 @@ format: setup-lint
 	.deps/lint/bin/python scripts/lint.py --fix
 
 bench: configure setup-test
-	$(CMAKE) --build build --target yoke yoke_ceilings
+	$(CMAKE) --build build --target yoke yoke_ceilings yoke_link_rank
 	$(PYTHON) bench/run.py
+
+bench-gpu: configure setup-test
+	$(CMAKE) --build build --target yoke yoke_gpu_ceilings
+	$(PYTHON) bench/gpu.py
 
 bench-memory: build setup-test
 	$(PYTHON) bench/memory.py

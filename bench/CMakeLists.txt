@@ -8,4 +8,11 @@ add_executable(yoke_link_rank link_rank.cpp)
 target_link_libraries(yoke_link_rank PRIVATE yoke_comm)
 target_compile_options(yoke_link_rank PRIVATE $<$<CONFIG:Release>:-O3>)  # The baseline adds as fast as yoke does.
 yoke_configure_target(yoke_link_rank)
-add_dependencies(yoke_ceilings yoke_link_rank)  # run.py needs both.
+
+if(TARGET yoke_cuda)
+  add_library(yoke_gpu_read OBJECT gpu/read.cu)
+  target_include_directories(yoke_gpu_read PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  add_executable(yoke_gpu_ceilings gpu/ceilings.cpp $<TARGET_OBJECTS:yoke_gpu_read>)
+  target_link_libraries(yoke_gpu_ceilings PRIVATE yoke_cuda yoke_models)
+  yoke_configure_target(yoke_gpu_ceilings)
+endif()

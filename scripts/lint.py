@@ -52,7 +52,7 @@ def main() -> int:
     fix = parser.parse_args().fix
 
     os.chdir(ROOT)
-    cpp, python = project_files("*.cpp", "*.h"), project_files("*.py")
+    cpp, python = project_files("*.cpp", "*.h", "*.cu", "*.cuh"), project_files("*.py")
     ruff = TOOLS / "ruff"
     if fix:
         results = [
@@ -62,7 +62,7 @@ def main() -> int:
         ]
     else:
         typed = [path for path in python if path.parts[0] != "tests"]
-        tidy_runs: list[Command] = [[TOOLS / "clang-tidy", "-p", "build", "--quiet", path] for path in compiled(cpp)]
+        tidy_runs: list[Command] = [[TOOLS / "clang-tidy", "-p", "build", "--quiet", path] for path in compiled(project_files("*.cpp"))]
         results = [
             run_stage("clang-format", [TOOLS / "clang-format", "--dry-run", "--Werror", *cpp]),
             run_stage("ruff format", [ruff, "format", "--check", *python]),

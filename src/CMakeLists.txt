@@ -20,15 +20,17 @@ target_link_options(yoke_comm INTERFACE LINKER:--export-dynamic-symbol=ucm_mmap_
 yoke_library(yoke_program program yoke_checkpoint yoke_comm)
 yoke_library(yoke_models "models;models/blocks;models/families" yoke_program)
 add_subdirectory(backends/cpu)
-include(backends/cuda/cuda.cmake OPTIONAL)
+if(YOKE_CUDA AND CUDAToolkit_FOUND)
+  add_subdirectory(backends/cuda)
+endif()
 if(MLX_FOUND)
   yoke_library(yoke_mlx backends/mlx yoke_program mlx)
 endif()
 yoke_library(yoke_plan plan yoke_models)
 yoke_library(yoke_cluster "cluster;cluster/launch;cluster/network;cluster/shipping" yoke_plan yoke_cpu
              $<TARGET_NAME_IF_EXISTS:yoke_cuda> $<TARGET_NAME_IF_EXISTS:yoke_mlx>)
-target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_CUDA=$<TARGET_EXISTS:yoke_cuda>)
-target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_MLX=$<TARGET_EXISTS:yoke_mlx>)
+target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_CUDA=$<TARGET_EXISTS:yoke_cuda>
+                                                YOKE_HAS_MLX=$<TARGET_EXISTS:yoke_mlx>)
 yoke_library(yoke_engine "engine;engine/cache" yoke_cluster yoke_tokenizer yoke_chat)
 include(server/server.cmake OPTIONAL)
 

@@ -40,7 +40,11 @@ Memory random_values(const Stream& stream, float spread) {
   Memory values = Memory::on_device(kBufferBytes, "random values");
   const Memory scales = Memory::on_device(kRows * sizeof(float), "random values");
   generate(stream.queue(), {.spread = spread}, 0, 0,
-           {.format = kBf16, .rows = kRows, .columns = kColumns, .codes = values.data(), .pitch = size_t{2} * kColumns,
+           {.format = kBf16,
+            .rows = kRows,
+            .columns = kColumns,
+            .codes = values.data(),
+            .pitch = size_t{2} * kColumns,
             .row_scales = scales.data<float>()});
   stream.wait();
   return values;
@@ -50,7 +54,8 @@ std::map<Value, Shape> products_of(const std::string& name, size_t share_of, int
   const ModelSource source = locate_model(name, true);
   const auto weights = source.open_original_weights();
   const auto model = make_model(source.config(), *weights);
-  const Share share{.layers = {0, model->shape().layers}, .team = {0, share_of}, .proportions = std::vector(share_of, 1.0)};
+  const Share share{
+      .layers = {0, model->shape().layers}, .team = {0, share_of}, .proportions = std::vector(share_of, 1.0)};
   const Program program = build_program(*model, *weights, share);
   std::map<Value, Shape> shapes;
   for (const Operation& operation : program.operations) {
@@ -76,15 +81,16 @@ void measure(const std::string& name, size_t share_of, int tokens) {
   const double products_s = median_seconds(stream, 3, [&] {
     for (const auto& [value, s] : shapes) {
       const auto view = [](const Memory& memory, int rows, int width) {
-        if (size_t{2} * rows * round_up(width, 8) > kBufferBytes) fail("a product of {} by {} is too large", rows, width);
+        if (size_t{2} * rows * round_up(width, 8) > kBufferBytes)
+          fail("a product of {} by {} is too large", rows, width);
         return View{memory.data(), static_cast<int>(round_up(width, 8)), true};
       };
       blas.multiply(view(weights, s.rows, s.columns), s.rows, s.columns, view(in, s.tokens, s.columns), s.tokens,
                     view(out, s.tokens, s.rows), 1);
     }
   });
-  fmt::print("{{\"device\": \"{}\", \"memory_bytes\": {}, \"read_bytes_per_s\": {}, \"products_s\": {}}}\n", describe_gpu(0),
-             find_cuda_devices().memory_bytes, 8 * kBufferBytes / read_s, products_s);
+  fmt::print("{{\"device\": \"{}\", \"memory_bytes\": {}, \"read_bytes_per_s\": {}, \"products_s\": {}}}\n",
+             describe_gpu(0), find_cuda_devices().memory_bytes, 8 * kBufferBytes / read_s, products_s);
 }
 
 }  // namespace

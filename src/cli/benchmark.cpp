@@ -12,6 +12,7 @@ namespace {
 
 struct Sizes {
   size_t prompt = 512, generated = 1024, batch = 1;
+  size_t share_of = 1, trials = 5, delay_s = 0;
 };
 
 // Rates are totals over the batch.
@@ -71,7 +72,10 @@ Json describe(const Trial& mean, std::span<const Trial> trials, Sizes sizes, Eng
   for (size_t rank = 0; rank < reports.size(); ++rank) {
     const ProgramCost& cost = deployment.costs[rank];
     const Range layers = deployment.loads[rank].share.layers;
-    bytes_per_token += cost.decode_bytes(sizes.prompt + sizes.generated / 2, sizes.batch) / batch;
+    // Weights that every share repeats earn a lone share nothing.
+    const ProgramCost& counted = deployment.undivided_cost ? *deployment.undivided_cost : cost;
+    bytes_per_token += counted.decode_bytes(sizes.prompt + sizes.generated / 2, sizes.batch) / batch /
+                       static_cast<double>(sizes.share_of);
     prefill_flops += cost.prefill_flops(sizes.prompt) * batch;
     nodes.push_back({{"rank", rank},
                      {"host", deployment.hosts[rank]},
@@ -99,31 +103,15 @@ Json describe(const Trial& mean, std::span<const Trial> trials, Sizes sizes, Eng
   return result;
 }
 
-}  // namespace
-
-void run_benchmark(const Arguments& arguments) {
-  Flags flags("benchmark", "Times prefill and decode on random tokens, after one whole run to warm up.");
-  constexpr size_t kLarge = 1 << 30;
-  Sizes sizes;
-  size_t trial_count = 5, delay_s = 0;
-  bool json = false;
-  flags.add_count("-p,--prompt-tokens", sizes.prompt, 1, kLarge, "Default 512");
-  flags.add_count("-g,--generation-tokens", sizes.generated, 1, kLarge, "Default 1024");
-  flags.add_count("-b,--batch-size", sizes.batch, 1, 256, "Default 1");
-  flags.add_count("-n,--num-trials", trial_count, 1, kLarge, "Default 5");
-  flags.add_count("--delay", delay_s, 0, 86400, "Seconds to rest before each trial");
-  flags.add_switch("--json", json, "Print one JSON object");
-  ModelFlags model(flags);
-  ClusterFlags cluster(flags);
-  flags.examples("  yoke benchmark --model qwen3-0.6b --random-weights -p 512 -g 128 --nodes 2");
-  if (!flags.parse(arguments)) return;
-
-  Deployment deployment = cluster.plan(model.locate(), {.sequences = sizes.batch});
+// Loads the model and times it. Unless `is_quiet`, it prints mlx_lm.benchmark's lines as it goes.
+Json measure(Deployment deployment, Sizes sizes, bool is_quiet) {
   deployment.require_context(sizes.prompt + sizes.generated - 1, "the prompt with its reply");
-  const std::vector<Request> requests = make_requests(sizes, deployment.shape.vocabulary);
+  // A lone share embeds only its own part of the vocabulary.
+  const std::vector<Request> requests =
+      make_requests(sizes, std::max<size_t>(deployment.shape.vocabulary / sizes.share_of, 1));
   const auto engine = start_engine(std::move(deployment));
   const auto print_line = [&](const std::string& line) {
-    if (!json) print(line + '\n');
+    if (!is_quiet) print(line + '\n');
   };
   const auto rates = [&](const Trial& trial) {
     return fmt::format("prompt_tps={:.3f}, generation_tps={:.3f}, peak_memory={:.3f}", trial.prompt_tps,
@@ -136,16 +124,74 @@ void run_benchmark(const Arguments& arguments) {
                          sizes.generated, sizes.batch));
   std::vector<Trial> trials;
   Trial mean;
-  while (trials.size() < trial_count) {
-    std::this_thread::sleep_for(std::chrono::seconds(delay_s));
+  while (trials.size() < sizes.trials) {
+    std::this_thread::sleep_for(std::chrono::seconds(sizes.delay_s));
     const Trial& trial = trials.emplace_back(run_trial(*engine, requests, sizes));
     print_line(fmt::format("Trial {}:  {}, total_time={:.3f}", trials.size(), rates(trial), trial.total_s));
     for (const auto figure : {&Trial::ttft_s, &Trial::prompt_tps, &Trial::generation_tps, &Trial::total_s}) {
-      mean.*figure += trial.*figure / static_cast<double>(trial_count);
+      mean.*figure += trial.*figure / static_cast<double>(sizes.trials);
     }
   }
   print_line("Averages: " + rates(mean));
-  if (json) print_json(describe(mean, trials, sizes, *engine));
+  return describe(mean, trials, sizes, *engine);
+}
+
+// What a GPU's hand-offs add to a lone share: the difference between a run with them and one `without`.
+Json measure_hand_offs(Deployment deployment, Sizes sizes, const Json& without) {
+  const size_t count = deployment.costs[0].exchanges();
+  const Json with = measure(std::move(deployment), sizes, true);
+  const auto step_s = [&](const Json& run) {
+    return sizes.generated == 1 ? 0 : static_cast<double>(sizes.batch) / run["generation_tps"].get<double>();
+  };
+  return {{"per_step", count},
+          {"decode_us_each", (step_s(with) - step_s(without)) / static_cast<double>(count) * 1e6},
+          {"prefill_s", with["ttft_s"].get<double>() - without["ttft_s"].get<double>()},
+          {"ttft_s", with["ttft_s"]},
+          {"generation_tps", with["generation_tps"]}};
+}
+
+}  // namespace
+
+void run_benchmark(const Arguments& arguments) {
+  Flags flags("benchmark", "Times prefill and decode on random tokens, after one whole run to warm up.");
+  constexpr size_t kLarge = 1 << 30;
+  Sizes sizes;
+  bool json = false;
+  flags.add_count("-p,--prompt-tokens", sizes.prompt, 1, kLarge, "Default 512");
+  flags.add_count("-g,--generation-tokens", sizes.generated, 1, kLarge, "Default 1024");
+  flags.add_count("-b,--batch-size", sizes.batch, 1, 256, "Default 1");
+  flags.add_count("-n,--num-trials", sizes.trials, 1, kLarge, "Default 5");
+  flags.add_count("--delay", sizes.delay_s, 0, 86400, "Seconds to rest before each trial");
+  flags.add_count("--share-of", sizes.share_of, 1, 256, "Time one share of an N-way tensor split, without its peers");
+  flags.add_switch("--json", json, "Print one JSON object");
+  ModelFlags model(flags);
+  ClusterFlags cluster(flags);
+  flags.examples(
+      "  yoke benchmark --model qwen3-0.6b --random-weights -p 512 -g 128 --nodes 2\n"
+      "  yoke benchmark --model muse-spark-open --random-weights -p 8192 -g 128 --share-of 8");
+  if (!flags.parse(arguments)) return;
+
+  const ModelSource source = model.locate();
+  const auto plan = [&](Peers peers) {
+    return cluster.plan(source, {.sequences = sizes.batch}, {sizes.share_of, peers});
+  };
+  Deployment deployment = plan(Peers::absent_without_hand_offs);
+  const bool is_lone = sizes.share_of > 1, has_hand_offs = is_lone && deployment.loads[0].device == "cuda";
+  if (is_lone && !json) print(fmt::format("One share of {}, without its peers or any exchange.\n", sizes.share_of));
+  Json result = measure(std::move(deployment), sizes, json);
+  if (is_lone) result["share_of"] = sizes.share_of;
+  if (has_hand_offs) {
+    const Json cost = measure_hand_offs(plan(Peers::absent), sizes, result);
+    result["hand_offs"] = cost;
+    if (!json) {
+      print(
+          fmt::format("With {} hand-offs to the host in each step: generation_tps={:.3f}; each takes {:.1f} us, and "
+                      "they add {:.3f} s to the prompt.\n",
+                      cost["per_step"].get<size_t>(), cost["generation_tps"].get<double>(),
+                      cost["decode_us_each"].get<double>(), cost["prefill_s"].get<double>()));
+    }
+  }
+  if (json) print_json(result);
 }
 
 }  // namespace yoke::cli

@@ -58,13 +58,14 @@ ClusterFlags::ClusterFlags(Flags& flags) : nodes_(flags, options_) {
             });
 }
 
-Deployment ClusterFlags::plan(ModelSource source, Workload workload) const {
+Deployment ClusterFlags::plan(ModelSource source, Workload workload, LoneShare lone_share) const {
   if (int{tensor_} + int{pipeline_} + int{stages_ != 0} > 1) {
     fail<UsageError>("--tensor, --pipeline and --stages each choose the layout; give only one");
   }
   ClusterOptions options = options_;
   options.nodes = nodes_.gather();
   options.layout.stages = pipeline_ ? options.nodes.size() : std::max<size_t>(stages_, 1);
+  options.lone_share = lone_share;
   options.rank_program = current_executable();
   source.quantization = quantization_;
   workload.step_tokens = step_tokens_;

@@ -28,7 +28,7 @@ class ClusterFlags {
  public:
   explicit ClusterFlags(Flags& flags);
 
-  Deployment plan(ModelSource source, Workload workload = {}) const;
+  Deployment plan(ModelSource source, Workload workload = {}, LoneShare lone_share = {}) const;
 
  private:
   ClusterOptions options_;

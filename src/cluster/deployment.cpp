@@ -59,13 +59,14 @@ StepLimits fit_nodes(const Deployment& deployment, Workload workload) {
   return fit_limits(deployment.costs, deployment.shape.context, deployment.plan.stages.size(), workload, budgets);
 }
 
-Share share_of(const Deployment& deployment, size_t rank) {
+Share share_of(const Deployment& deployment, size_t rank, LoneShare lone) {
   Share share = deployment.plan.share_of(rank);
   const NodeDescription& own = deployment.nodes[rank].description;
   for (size_t member = share.team.begin; member < share.team.end; ++member) {
     const NodeDescription& other = deployment.nodes[member].description;
     share.team_rounds_alike &= other.arithmetic == own.arithmetic && other.release == own.release;
   }
+  if (lone.team > 1) share.team = {0, lone.team}, share.proportions.assign(lone.team, 1), share.peers = lone.peers;
   return share;
 }
 
@@ -91,6 +92,9 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
   if (options.rank_program.empty() && std::ranges::count_if(nodes, &Node::is_local) > 1) {
     fail<UsageError>("{} nodes need the path of the yoke program", nodes.size());
   }
+  if (options.lone_share.team > 1 && nodes.size() > 1) {
+    fail<UsageError>("--share-of times one share alone, but {} nodes were given; use one", nodes.size());
+  }
 
   const auto weights = source.with_quantization(source.open_original_weights());
   const std::unique_ptr<Model> model = make_model(source.config(), *weights);
@@ -103,9 +107,12 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
                         .rank_program = options.rank_program};
   std::vector<WeightSpec> used;
   for (size_t rank = 0; rank < layout.nodes; ++rank) {
-    const Program program = build_program(*model, *weights, share_of(deployment, rank));
+    const Program program = build_program(*model, *weights, share_of(deployment, rank, options.lone_share));
     deployment.costs.emplace_back(program, options.precise);
     std::ranges::move(program.weight_specs(), std::back_inserter(used));
+  }
+  if (options.lone_share.team > 1) {
+    deployment.undivided_cost.emplace(build_program(*model, *weights, deployment.plan.share_of(0)), options.precise);
   }
   deployment.limits = fit_nodes(deployment, workload);
   if (!source.quantization.empty()) source.magnitudes = recall_magnitudes(source, used);
@@ -113,8 +120,9 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
   const std::vector<Plan::Stage>& stages = deployment.plan.stages;
   for (size_t rank = 0; rank < layout.nodes; ++rank) {
     const NodeDescription& node = deployment.nodes[rank].description;
-    deployment.loads.push_back({source, share_of(deployment, rank), stages.front().team, stages.back().team,
-                                node.resources.device, BackendOptions{deployment.limits, options.precise}});
+    deployment.loads.push_back({source, share_of(deployment, rank, options.lone_share), stages.front().team,
+                                stages.back().team, node.resources.device,
+                                BackendOptions{deployment.limits, options.precise}});
     deployment.hosts.push_back(node.name);
   }
   assign_threads(deployment.loads, deployment.nodes);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,12 @@
 #include "plan/plan.h"
 
 namespace yoke {
+
+// The first of `team` equal tensor-parallel shares, to be timed alone on one node.
+struct LoneShare {
+  size_t team = 1;
+  Peers peers = Peers::present;
+};
 
 // Where and how to run a model.
 struct ClusterOptions {
@@ -23,6 +30,7 @@ struct ClusterOptions {
   std::filesystem::path rank_program;  // The yoke program. Without it, a lone rank runs as a thread.
   // One for each rank, in place of `layout.nodes` ranks with `devices` on this machine.
   std::vector<Node> nodes;
+  LoneShare lone_share;
 };
 
 // Everything decided before a rank starts.
@@ -36,6 +44,7 @@ struct Deployment {
   std::vector<Node> nodes;         // For each rank.
   Transport transport = Transport::automatic;
   std::filesystem::path rank_program;
+  std::optional<ProgramCost> undivided_cost;  // Of the layers that a LoneShare is a part of.
 
   // Throws unless a sequence of so many tokens fits the context.
   void require_context(size_t tokens, std::string_view what) const;

@@ -64,7 +64,8 @@ uint64_t device_memory(std::string_view device) {
   if (device != "cuda") return 0;
   // The driver, the libraries and a chunk's activations take the rest.
   const uint64_t installed = cuda_devices().memory_bytes;
-  return installed - std::clamp<uint64_t>(installed / 12, std::min<uint64_t>(installed / 2, 1'500'000'000), 7'000'000'000);
+  return installed -
+         std::clamp<uint64_t>(installed / 12, std::min<uint64_t>(installed / 2, 1'500'000'000), 7'000'000'000);
 }
 
 size_t preferred_step_tokens(std::string_view device) {

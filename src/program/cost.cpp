@@ -25,6 +25,9 @@ ProgramCost::ProgramCost(const Program& program, bool precise) {
       flops_per_token_ += 6.0 * static_cast<double>(state_values);  // Two readings and one update.
     } else if (const auto* experts = std::get_if<op::Experts>(&operation)) {
       add_experts(program, *experts);
+    } else if (std::holds_alternative<op::AllSum>(operation) || std::holds_alternative<op::AllGather>(operation) ||
+               std::holds_alternative<op::Send>(operation) || std::holds_alternative<op::Receive>(operation)) {
+      ++exchanges_;
     }
   }
 }

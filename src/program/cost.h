@@ -20,6 +20,8 @@ class ProgramCost {
   uint64_t page_bytes(PagePool pool) const;
   // Of recurrent state, for one sequence.
   uint64_t state_bytes() const { return state_bytes_; }
+  // The sums, gathers and messages of one Step.
+  size_t exchanges() const { return exchanges_; }
   // The widest sliding window, or 0.
   size_t window() const;
 
@@ -43,6 +45,7 @@ class ProgramCost {
   void add_experts(const Program& program, const op::Experts& experts);
 
   uint64_t weight_bytes_ = 0, state_bytes_ = 0;
+  size_t exchanges_ = 0;
   double bytes_per_step_ = 0, flops_per_token_ = 0, flops_per_output_ = 0;
   std::vector<AttentionLayer> attention_;
   std::vector<ExpertLayer> experts_;

@@ -40,12 +40,18 @@ size_t proposal_count(const SequenceStep& sequence) {
   return sequence.sampling.top_k <= kMostProposals ? sequence.sampling.top_k : 0;
 }
 
+uint64_t noise_key(const SequenceStep& sequence) {
+  return random_bits(random_bits(sequence.sampling.seed, 0), sequence.position + sequence.tokens.size());
+}
+
+// Whether the proposals are the largest logits, rather than the winner of a draw.
+bool proposes_the_best(const Sampling& sampling) { return is_greedy(sampling) || has_filters(sampling); }
+
 // Finds the largest of logit + temperature * noise.
 class Draw {
  public:
   explicit Draw(const SequenceStep& sequence)
-      : key_(random_bits(random_bits(sequence.sampling.seed, 0), sequence.position + sequence.tokens.size())),
-        temperature_(sequence.sampling.temperature) {}
+      : key_(noise_key(sequence)), temperature_(sequence.sampling.temperature) {}
 
   void offer(float logit, TokenId token) {
     if (logit == -kInfinity) return;
@@ -81,6 +87,22 @@ void select_best(std::span<const float> logits, size_t first_token, std::span<Ca
     worst = best.front().score;
   }
   std::ranges::sort_heap(best, is_better);
+}
+
+void propose_from(const SequenceStep& sequence, std::span<const Candidate> shortlist, std::span<Candidate> proposals) {
+  std::ranges::fill(proposals, kNone);
+  Draw draw(sequence);
+  for (const auto [logit, token] : shortlist) {
+    if (!proposes_the_best(sequence.sampling)) {
+      draw.offer(logit, token);
+      proposals[0] = draw.best();
+    } else if (const Candidate each = is_faulty(logit) ? kFault : Candidate{logit, token};
+               is_better(each, proposals.back())) {
+      const auto place = std::ranges::upper_bound(proposals, each, is_better);
+      std::shift_right(place, proposals.end(), 1);
+      *place = each;
+    }
+  }
 }
 
 // Applies the filters to `candidates`, which include the whole row or its top k, and draws one of what remains.
@@ -152,9 +174,17 @@ Sampler::Sampler(Group& group, const Share& share, std::vector<size_t> offsets, 
   candidates_.reserve(std::max(vocabulary_, team_.size() * kMostProposals));
 }
 
-void Sampler::run(const Step& step, std::span<float> logits, StepResult& result) {
+Sampler::Narrowing Sampler::narrowing_for(const SequenceStep& sequence) {
+  const Sampling& sampling = sequence.sampling;
+  if (sequence.wants_logprobs || !sequence.allowed.empty() || !sampling.logit_bias.empty() || sampling.has_penalties())
+    return {};
+  return {noise_key(sequence), proposes_the_best(sampling) ? 0 : sampling.temperature, proposal_count(sequence)};
+}
+
+void Sampler::run(const Step& step, std::span<float> logits, StepResult& result,
+                  std::span<const std::span<const Candidate>> shortlists) {
   keep_whole_rows(step, logits);
-  exchange_proposals(step, logits);
+  exchange_proposals(step, logits, shortlists);
   size_t row = 0, first_proposal = 0, kept = 0;
   for (const SequenceStep& sequence : step.sequences) {
     for (size_t i = 0; i < sequence.output_rows(); ++i, ++row) {
@@ -195,21 +225,23 @@ void Sampler::apply_mask(const SequenceStep& sequence, std::span<float> own) con
 }
 
 // One exchange serves the whole batch.
-void Sampler::exchange_proposals(const Step& step, std::span<float> logits) {
+void Sampler::exchange_proposals(const Step& step, std::span<float> logits,
+                                 std::span<const std::span<const Candidate>> shortlists) {
   size_t per_member = 0;
   for (const SequenceStep& sequence : step.sequences) per_member += proposal_count(sequence);
   proposals_.resize(team_.size() * per_member);
   size_t row = 0, next = member_ * per_member;
   for (const SequenceStep& sequence : step.sequences) {
-    if (sequence.output == Output::sample) {
+    const std::span proposals = std::span(proposals_).subspan(next, proposal_count(sequence));
+    if (!proposals.empty() && !shortlists.empty() && !shortlists[row].empty()) {
+      propose_from(sequence, shortlists[row], proposals);
+    } else if (sequence.output == Output::sample) {
       const auto own = logits.subspan(row * own_tokens_.size(), own_tokens_.size());
       apply_mask(sequence, own);
       apply_bias_and_penalties(sequence, own);
-      if (const size_t count = proposal_count(sequence); count != 0) {
-        propose(sequence, own, std::span(proposals_).subspan(next, count));
-        next += count;
-      }
+      if (!proposals.empty()) propose(sequence, own, proposals);
     }
+    next += proposals.size();
     row += sequence.output_rows();
   }
   if (per_member == 0) return;
@@ -241,7 +273,7 @@ void Sampler::apply_bias_and_penalties(const SequenceStep& sequence, std::span<f
 }
 
 void Sampler::propose(const SequenceStep& sequence, std::span<const float> own, std::span<Candidate> proposals) {
-  if (is_greedy(sequence.sampling) || has_filters(sequence.sampling)) {
+  if (proposes_the_best(sequence.sampling)) {
     return select_best(own, own_tokens_.begin, proposals);
   }
   Draw draw(sequence);

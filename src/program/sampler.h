@@ -19,13 +19,23 @@ class Sampler {
   // Member i of the team holds the tokens offsets[i] to offsets[i + 1].
   Sampler(Group& group, const Share& share, std::vector<size_t> offsets, const StepLimits& limits);
 
-  // `logits` is [output rows][this rank's tokens], and is overwritten.
-  void run(const Step& step, std::span<float> logits, StepResult& result);
-
   struct Candidate {
     float score;
     TokenId token;
   };
+
+  // A device may narrow a row itself, to the `count` best tokens by logit + temperature * the noise under `key`.
+  struct Narrowing {
+    uint64_t key = 0;
+    float temperature = 0;
+    size_t count = 0;  // 0 where the whole row is needed.
+  };
+  static Narrowing narrowing_for(const SequenceStep& sequence);
+
+  // `logits` is [output rows][this rank's tokens], and is overwritten. Any `shortlists` are one for each row. One that
+  // is not empty takes the place of its row, and holds the logits of at least the tokens that narrowing_for() asks for.
+  void run(const Step& step, std::span<float> logits, StepResult& result,
+           std::span<const std::span<const Candidate>> shortlists = {});
 
  private:
   void keep_whole_rows(const Step& step, std::span<const float> logits);
@@ -33,7 +43,8 @@ class Sampler {
   void apply_bias_and_penalties(const SequenceStep& sequence, std::span<float> own);
   void propose(const SequenceStep& sequence, std::span<const float> own, std::span<Candidate> proposals);
   void gather_row(std::span<const float> own, std::span<float> row);
-  void exchange_proposals(const Step& step, std::span<float> logits);
+  void exchange_proposals(const Step& step, std::span<float> logits,
+                          std::span<const std::span<const Candidate>> shortlists);
   TokenId choose(const SequenceStep& sequence, std::span<const float> own, size_t first_proposal);
 
   Group& group_;

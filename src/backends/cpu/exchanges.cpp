@@ -28,6 +28,14 @@ void compile(Compilation& c, const op::AllSum& sum) {
 
 void compile(Compilation& c, const op::AllGather& gather) {
   const ValueType type = c.program[gather.out];
+  if (c.program.share.peers != Peers::present) {
+    const size_t own_width = c.program[gather.in].width;
+    return c.schedule.add_row_task(type.rows, {c[gather.in], c[gather.out]},
+                                   [&c, &gather, type, own_width](size_t row, const Worker&) {
+                                     for (size_t i = 0; i < type.width; ++i)
+                                       c[gather.out]->row(row)[i] = c[gather.in]->row(row)[i % own_width];
+                                   });
+  }
   Buffer* parts = &c.schedule.new_buffer(c.most_rows(type.rows), type.width * sizeof(float));  // [member][row][column]
   std::vector<size_t> offsets(gather.offsets.size());
   c.schedule.add_lone_task(type.rows, {c[gather.in], parts}, [&c, &gather, type, parts, offsets]() mutable {

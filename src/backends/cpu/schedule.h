@@ -7,6 +7,7 @@
 #include "backends/cpu/batch.h"
 #include "backends/cpu/mapping.h"
 #include "backends/cpu/thread_pool.h"
+#include "program/arena.h"
 
 namespace yoke::cpu {
 
@@ -18,9 +19,8 @@ struct Worker {
 };
 
 // Memory for a value or a temporary. Its address is known only once the schedule is complete.
-struct Buffer {
-  size_t bytes, row_bytes;
-  size_t first_phase = SIZE_MAX, last_phase = 0;
+struct Buffer : Tenancy {
+  size_t row_bytes = 0;
   std::byte* data = nullptr;
 
   std::byte* row_data(size_t index) const { return data + index * row_bytes; }

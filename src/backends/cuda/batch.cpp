@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/sampling.h"
+#include "program/sampler.h"
 
 namespace yoke::cuda {
 
@@ -30,10 +30,13 @@ void Batch::begin(const Step& step) {
       shape_.most_long_tokens = std::max(shape_.most_long_tokens, rows.tokens);
       shape_.delta_chunks += static_cast<int>(divide_up(rows.tokens, kDeltaChunk));
     }
-    for (int i = 0; i < rows.tokens; ++i) tokens[shape_.tokens++] = {sequence.tokens[i], rows.position + i, rows.sequence};
+    for (int i = 0; i < rows.tokens; ++i)
+      tokens[shape_.tokens++] = {sequence.tokens[i], rows.position + i, rows.sequence};
+    const Sampler::Narrowing narrowing = Sampler::narrowing_for(sequence);
     for (int left = static_cast<int>(sequence.output_rows()); left > 0; --left, ++shape_.outputs) {
       tokens[shape_.outputs].picked = shape_.tokens - left;
-      at<ShortlistRequest>(host_, 0)[shape_.outputs] = shortlist_request(sequence);
+      at<ShortlistRequest>(host_, 0)[shape_.outputs] = {narrowing.key, narrowing.temperature,
+                                                        static_cast<int>(narrowing.count)};
     }
   }
   stream_.copy(device_.data(), host_.data(), tokens_offset_ + shape_.tokens * sizeof(TokenRow));

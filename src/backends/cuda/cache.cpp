@@ -49,7 +49,8 @@ CacheView Cache::pages(Region region, CacheView shape) const {
 }
 
 StateView Cache::state(Region region) const {
-  return {reinterpret_cast<float*>(block(Store::states, 0) + region.offset), block_bytes(Store::states) / sizeof(float)};
+  return {reinterpret_cast<float*>(block(Store::states, 0) + region.offset),
+          block_bytes(Store::states) / sizeof(float)};
 }
 
 // The kernels never use what lies past a sequence's end, so nothing needs clearing or forgetting.

@@ -17,7 +17,9 @@ struct Compilation {
   Compilation(Program compiled, const WeightSource& source, BackendOptions backend_options, Group& own_group,
               std::span<const CudaIdentity> identities);
 
-  size_t most_rows(Rows rows) const { return rows == Rows::tokens ? options.limits.tokens : options.limits.output_rows; }
+  size_t most_rows(Rows rows) const {
+    return rows == Rows::tokens ? options.limits.tokens : options.limits.output_rows;
+  }
   int width(Value value) const { return static_cast<int>(program[value].width); }
   Buffer* home(Value value) { return values[value].home; }
   // The value in BF16 or, if not `narrow`, in FP32.
@@ -42,8 +44,8 @@ struct Compilation {
   std::map<std::pair<RotationId, size_t>, Buffer*> turns;  // By rotation and head size.
   struct {
     std::optional<Value> value;
-    bool are_settled = false;  // See Product::follows_routing.
-  } routes;  // The latest.
+    bool are_settled = false;   // See Product::follows_routing.
+  } routes;                     // The latest.
   std::vector<float> gathered;  // Where the host joins the parts of an all-gather.
   uint64_t expert_bytes_sent = 0;
   std::set<Value> done_early;  // The results of operations that were compiled with an earlier one.

@@ -104,8 +104,9 @@ class CudaBackend final : public Backend {
       launch();
       c_.exchanger.wait();
     } catch (...) {
-      graphs_.clear();  // NCCL cannot end while a graph refers to it.
       c_.exchanger.release_kernels();
+      graphs_.clear();  // NCCL cannot end while a graph refers to it.
+      c_.exchanger.leave_nccl();
       throw;
     }
     if (c_.sampler) c_.sampler->finish(step, result);

@@ -77,7 +77,8 @@ void Exchanger::choose_where_nccl_is_faster(const Program& program, Group& group
   const auto is_faster = [&](size_t count, int rounds) {
     const View view{buffer.data(), static_cast<int>(count)};
     const HostWork sum{view.pitch, view.pitch, [&](int, float* values) {
-                         group.all_sum(team, {values, count}, precise_ ? SumPrecision::exact : SumPrecision::bf16_when_large);
+                         group.all_sum(team, {values, count},
+                                       precise_ ? SumPrecision::exact : SumPrecision::bf16_when_large);
                        }};
     const auto time = [&](const auto& once) {
       once(), wait();
@@ -108,8 +109,15 @@ Nccl* Exchanger::nccl_for(size_t values) const {
 void Exchanger::through_host(const HostWork& work, View in, View out, int rows) {
   auto* values = values_.data<float>();
   if (recording_ != nullptr) {
-    const HandOff settings{in, out, work.in_width, work.out_width, rows, values, flags_.data<HandOffFlags>(),
-                           static_cast<uint32_t>(recording_->size() + 1), static_cast<uint64_t>(kKernelPatience.count() * 1e9)};
+    const HandOff settings{in,
+                           out,
+                           work.in_width,
+                           work.out_width,
+                           rows,
+                           values,
+                           flags_.data<HandOffFlags>(),
+                           static_cast<uint32_t>(recording_->size() + 1),
+                           static_cast<uint64_t>(kKernelPatience.count() * 1e9)};
     hand_off(stream_.queue(), settings);
     recording_->push_back({&work, rows, hand_off_blocks(settings)});
     return;
@@ -127,8 +135,9 @@ void Exchanger::keep(std::span<const Appointment> appointments) {
   uint32_t number = 0;
   for (const Appointment& appointment : appointments) {
     ++number;
-    for (uint32_t& arrived : std::span(flags.arrived, appointment.blocks)) {
-      const auto has_come = [&] { return std::atomic_ref(arrived).load(std::memory_order_acquire) >= number; };
+    const std::span blocks(flags.blocks, appointment.blocks);
+    for (HandOffFlags::Block& block : blocks) {
+      const auto has_come = [&] { return std::atomic_ref(block.arrived).load(std::memory_order_acquire) >= number; };
       for (size_t spins = 1; !has_come(); ++spins) {
         if (spins % (1 << 20) != 0) continue;
         if (nccl_ != nullptr) nccl_->require_peers();
@@ -137,10 +146,11 @@ void Exchanger::keep(std::span<const Appointment> appointments) {
       }
     }
     appointment.work->run(appointment.rows, values_.data<float>());
-    std::atomic_ref(flags.answered).store(number, std::memory_order_release);
+    for (HandOffFlags::Block& block : blocks) std::atomic_ref(block.answered).store(number, std::memory_order_release);
   }
   wait();
-  if (flags.timed_out != 0) fail("the GPU gave up waiting for this process after {:.0f} s", kKernelPatience.count());
+  if (std::ranges::any_of(flags.blocks, &HandOffFlags::Block::timed_out))
+    fail("the GPU gave up waiting for this process after {:.0f} s", kKernelPatience.count());
   flags = {};
 }
 
@@ -154,8 +164,9 @@ void Exchanger::wait() {
 }
 
 void Exchanger::release_kernels() {
-  if (widest_ != 0) std::atomic_ref(flags_.data<HandOffFlags>()->answered).store(UINT32_MAX);
-  nccl_.reset();
+  if (widest_ == 0) return;
+  for (HandOffFlags::Block& block : flags_.data<HandOffFlags>()->blocks)
+    std::atomic_ref(block.answered).store(UINT32_MAX);
 }
 
 }  // namespace yoke::cuda

@@ -43,8 +43,9 @@ class Exchanger {
   void keep(std::span<const Appointment> appointments);
   // For the stream, but not for ever if a peer is lost.
   void wait();
-  // After a failure: lets every kernel that waits for a peer go on.
+  // After a failure, these let every kernel that waits for a peer go on: ours, and NCCL's.
   void release_kernels();
+  void leave_nccl() { nccl_.reset(); }
 
  private:
   void choose_where_nccl_is_faster(const Program& program, Group& group);

@@ -15,11 +15,11 @@ void add_through_host(Compilation& c, Buffer* in, Buffer* out, Exchanger::HostWo
 }
 
 // Every member puts its `in` at column `first` of a row of zeros, and `out` is the sum. `work` gives the same.
-void add_sum(Compilation& c, Value in_value, size_t first, Value out_value, bool exact,
-             Exchanger::HostWork work) {
+void add_sum(Compilation& c, Value in_value, size_t first, Value out_value, bool exact, Exchanger::HostWork work) {
   Buffer *in = c.home(in_value), *out = c.home(out_value);
   const Rows kind = c.program[out_value].rows;
-  Buffer* dense = c.exchanger.has_nccl() ? c.schedule.new_bytes(c.most_rows(kind) * work.out_width * sizeof(float)) : nullptr;
+  Buffer* dense =
+      c.exchanger.has_nccl() ? c.schedule.new_bytes(c.most_rows(kind) * work.out_width * sizeof(float)) : nullptr;
   c.add(kind, {in, out, dense}, [=, &c, work = std::move(work)] {
     const int rows = c.batch.count(kind), width = work.out_width;
     const size_t values = static_cast<size_t>(rows) * width;
@@ -73,10 +73,11 @@ void compile(Compilation& c, const op::AllGather& gather) {
 
 void compile(Compilation& c, const op::Send& send) {
   const size_t width = c.width(send.in);
-  auto deliver = [&c, &send, width, requests = std::vector<Group::Request>(send.ranks.size())](
-                           int rows, float* values) mutable {
+  auto deliver = [&c, &send, width, requests = std::vector<Group::Request>(send.ranks.size())](int rows,
+                                                                                               float* values) mutable {
     const auto bytes = std::as_bytes(std::span(values, rows * width));
-    for (size_t i = 0; i < requests.size(); ++i) requests[i] = c.group.start_send(send.ranks[i], Lane::activations, bytes);
+    for (size_t i = 0; i < requests.size(); ++i)
+      requests[i] = c.group.start_send(send.ranks[i], Lane::activations, bytes);
     for (const Group::Request request : requests) c.group.wait(request);
   };
   add_through_host(c, c.home(send.in), nullptr, {c.width(send.in), 0, deliver});

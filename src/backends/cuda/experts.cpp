@@ -38,7 +38,8 @@ class ExpertProduct {
 }  // namespace
 
 void compile(Compilation& c, const op::Route& route) {
-  if (c.width(route.logits) > kMostExperts) fail("a layer has {} experts; the limit is {}", c.width(route.logits), kMostExperts);
+  if (c.width(route.logits) > kMostExperts)
+    fail("a layer has {} experts; the limit is {}", c.width(route.logits), kMostExperts);
   c.add(Rows::tokens, {c.home(route.logits), c.home(route.out)}, [&c, route] {
     const Route settings{c.home(route.logits)->view,
                          c.home(route.out)->view,
@@ -62,10 +63,14 @@ void compile(Compilation& c, const op::Experts& experts) {
     seconds.push_back(expert.down);
   }
   const ExpertProduct up(c, firsts, codec, true), down(c, seconds, codec, false);
-  const Routing shape{{}, c.width(experts.routes) / 2, static_cast<int>(experts.first_expert),
-                      static_cast<int>(experts.experts.size()), static_cast<int>(experts.all_experts)};
+  const Routing shape{{},
+                      c.width(experts.routes) / 2,
+                      static_cast<int>(experts.first_expert),
+                      static_cast<int>(experts.experts.size()),
+                      static_cast<int>(experts.all_experts)};
   const size_t most_tokens = c.most_rows(Rows::tokens), most_pairs = most_tokens * shape.chosen;
-  Buffer *in = c.operand(experts.in, codec != Codec::general), *routes = c.home(experts.routes), *out = c.home(experts.out);
+  Buffer *in = c.operand(experts.in, codec != Codec::general), *routes = c.home(experts.routes),
+         *out = c.home(experts.out);
   Buffer* middle = c.schedule.new_rows(most_pairs, c.program[firsts[0]].row_count(), in->view.narrow);
   Buffer* pairs = c.schedule.new_bytes(most_pairs * sizeof(int));
   Buffer* tiles = c.schedule.new_bytes(most_expert_tiles(shape, static_cast<int>(most_tokens)) * sizeof(ExpertTile));

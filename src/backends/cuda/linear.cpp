@@ -31,7 +31,8 @@ std::vector<op::Linear> siblings_of(const Compilation& c, const op::Linear& firs
 std::optional<op::Gate> gate_of(Compilation& c, const std::vector<op::Linear>& siblings) {
   const auto is_plain = [&](const op::Linear& linear) {
     const Values::Entry& entry = c.values[linear.out];
-    return !linear.bias && entry.home_readers == 1 && entry.narrow == nullptr && c.width(linear.out) == c.width(siblings[0].out);
+    return !linear.bias && entry.home_readers == 1 && entry.narrow == nullptr &&
+           c.width(linear.out) == c.width(siblings[0].out);
   };
   if (siblings.size() != 2 || !std::ranges::all_of(siblings, is_plain)) return {};
   for (const Operation& operation : c.program.operations) {
@@ -54,7 +55,8 @@ class Linears {
     for (const MatrixId id : ids) placements_.push_back(c.weights.find(id));
     matrix_ = placements_[0]->matrix;
     in_ = c.operand(siblings_[0].in, matrix_.codec != Codec::general);
-    follows_routing_ = c.routes.value && !c.routes.are_settled && matrix_.codec != Codec::general && rows_ == Rows::tokens;
+    follows_routing_ =
+        c.routes.value && !c.routes.are_settled && matrix_.codec != Codec::general && rows_ == Rows::tokens;
     c.routes.are_settled |= follows_routing_;
 
     const auto most_tokens = static_cast<int>(c.most_rows(rows_));
@@ -79,7 +81,11 @@ class Linears {
 
   void operator()() const {
     const int tokens = c_.batch.count(rows_);
-    Product product{.matrix = matrix_, .rows = matrix_.rows, .in = in_->view, .tokens = tokens, .follows_routing = follows_routing_};
+    Product product{.matrix = matrix_,
+                    .rows = matrix_.rows,
+                    .in = in_->view,
+                    .tokens = tokens,
+                    .follows_routing = follows_routing_};
     for (size_t i = 0; i < siblings_.size(); ++i) {
       product.parts[product.part_count++] = {placements_[i]->first_row, placements_[i]->rows,
                                              c_.home(siblings_[i].out)->view, c_.weights[siblings_[i].bias]};
@@ -112,12 +118,17 @@ class Linears {
         out.data = static_cast<std::byte*>(out.data) + static_cast<size_t>(first) * (out.narrow ? 2 : 4);
         blas_->multiply(weights, rows, matrix_.columns, product.in, product.tokens, out, scale.value_or(1));
       }
-      if (!scale || part.bias != nullptr) finish_part(c_.queue, part, scale ? nullptr : matrix_.row_scales, product.tokens);
+      if (!scale || part.bias != nullptr)
+        finish_part(c_.queue, part, scale ? nullptr : matrix_.row_scales, product.tokens);
     }
     if (!gate_) return;
     Chains chains{.count = 1, .tokens = c_.batch.tokens()};
-    chains.chains[0] = {.width = product.parts[0].rows, .source = Chain::Source::load, .in = product.parts[1].out,
-                        .gate = product.parts[0].out, .gate_is_silu = true, .outs = {c_.home(gate_->out)->view}};
+    chains.chains[0] = {.width = product.parts[0].rows,
+                        .source = Chain::Source::load,
+                        .in = product.parts[1].out,
+                        .gate = product.parts[0].out,
+                        .gate_is_silu = true,
+                        .outs = {c_.home(gate_->out)->view}};
     run_chains(c_.queue, chains, product.tokens);
   }
 

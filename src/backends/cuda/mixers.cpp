@@ -15,13 +15,15 @@ void compile(Compilation& c, const op::Attention& attention) {
       .window = attention.window == 0 ? INT32_MAX : static_cast<int>(std::min<size_t>(attention.window, INT32_MAX)),
       .scale = attention.scale,
   };
-  const Cache::Region region = c.cache.reserve(attention.window == 0 ? Store::full_pages : Store::window_pages,
-                                               2 * kPageTokens * c.width(attention.keys) * (shape.cache.narrow ? 2 : 4));
+  const Cache::Region region =
+      c.cache.reserve(attention.window == 0 ? Store::full_pages : Store::window_pages,
+                      2 * kPageTokens * c.width(attention.keys) * (shape.cache.narrow ? 2 : 4));
   c.fuser.append(attention.keys, attention.values, region, shape.cache);
 
   const bool is_fast = attends_on_tensor_cores(attention, c.options.precise);
   const StepLimits& limits = c.options.limits;
-  const size_t floats = attention_partials(c.queue, shape, static_cast<int>(limits.sequences), static_cast<int>(limits.tokens));
+  const size_t floats =
+      attention_partials(c.queue, shape, static_cast<int>(limits.sequences), static_cast<int>(limits.tokens));
   Buffer *queries = c.operand(attention.queries, is_fast), *out = c.home(attention.out);
   Buffer* partials = is_fast ? c.schedule.new_bytes(floats * sizeof(float)) : nullptr;
   c.add(Rows::tokens, {queries, out, partials}, [=, &c] {
@@ -57,7 +59,8 @@ void compile(Compilation& c, const op::DeltaRule& rule) {
   };
   const Cache::Region region = c.cache.reserve(Store::states, heads * rule.value_dim * rule.key_dim * sizeof(float));
   const auto most_chunks = static_cast<int>(c.options.limits.tokens / kDeltaChunk + c.options.limits.sequences);
-  Buffer* scratch = !c.options.precise && can_chunk(shape) ? c.schedule.new_bytes(chunk_scratch_bytes(shape, most_chunks)) : nullptr;
+  Buffer* scratch =
+      !c.options.precise && can_chunk(shape) ? c.schedule.new_bytes(chunk_scratch_bytes(shape, most_chunks)) : nullptr;
   Buffer *qkv = c.home(rule.qkv), *a = c.home(rule.a), *b = c.home(rule.b), *out = c.home(rule.out);
   c.add(Rows::tokens, {qkv, a, b, out, scratch}, [=, &c] {
     DeltaRule settings = shape;
@@ -65,7 +68,8 @@ void compile(Compilation& c, const op::DeltaRule& rule) {
     settings.state = c.cache.state(region);
     if (scratch == nullptr) return recur(c.queue, settings, c.batch.sequences());
     recur(c.queue, settings, c.batch.short_sequences());
-    recur_in_chunks(c.queue, settings, c.batch.long_sequences(), c.batch.shape().delta_chunks, scratch->data<std::byte>());
+    recur_in_chunks(c.queue, settings, c.batch.long_sequences(), c.batch.shape().delta_chunks,
+                    scratch->data<std::byte>());
   });
 }
 

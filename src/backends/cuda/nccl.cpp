@@ -39,7 +39,8 @@ class Communicator final : public Nccl {
     std::vector<size_t> offsets(team.size() + 1, sizeof id);
     offsets[0] = 0;
     group.all_gather(team, std::as_writable_bytes(std::span(&id, 1)), offsets);
-    require(functions_.join(&communicator_, static_cast<int>(team.size()), id, static_cast<int>(group.rank() - team.begin)));
+    require(functions_.join(&communicator_, static_cast<int>(team.size()), id,
+                            static_cast<int>(group.rank() - team.begin)));
   }
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;

@@ -25,7 +25,8 @@ bool RowFuser::writes(const Buffer* buffer) const {
 RowFuser::Draft& RowFuser::open(const ValueType& type, Chain::Source source, Buffer* in, Buffer* routes) {
   if (type.rows != rows_ || drafts_.size() == Chains::kMost || writes(in) || writes(routes)) flush();
   rows_ = type.rows;
-  return drafts_.emplace_back(Draft{{.width = static_cast<int>(type.width), .source = source}, {{&Chain::in, in}, {&Chain::routes, routes}}});
+  return drafts_.emplace_back(
+      Draft{{.width = static_cast<int>(type.width), .source = source}, {{&Chain::in, in}, {&Chain::routes, routes}}});
 }
 
 Chain& RowFuser::begin(Value out, Chain::Source source, Buffer* in, Buffer* routes) {
@@ -45,8 +46,8 @@ RowFuser::Draft& RowFuser::continue_from(Value in, Stage stage, int span) {
                                                                    : nullptr;
     const bool has_other_readers = entry.home_readers > 1;
     if (draft->stage < (stage == Stage::first_norm ? Stage::second_norm : stage) &&
-        (span == 0 || draft->chain.span == 0 || span == draft->chain.span) && (!has_other_readers || outlet != nullptr) &&
-        (entry.narrow == nullptr || entry.narrow == entry.home)) {
+        (span == 0 || draft->chain.span == 0 || span == draft->chain.span) &&
+        (!has_other_readers || outlet != nullptr) && (entry.narrow == nullptr || entry.narrow == entry.home)) {
       if (has_other_readers) draft->views.emplace_back(outlet, entry.home);
       return *draft;
     }

@@ -33,7 +33,8 @@ class RowFuser {
   Chain& begin(Value out, Chain::Source source, Buffer* in, Buffer* routes = nullptr);
   // Takes `in` through a stage, which the caller then describes. A norm asks for Stage::first_norm and may be given the
   // second. `operand`, if any, is read into `field`.
-  Draft& apply(Value in, Stage stage, Value out, int span = 0, View Chain::* field = nullptr, Buffer* operand = nullptr);
+  Draft& apply(Value in, Stage stage, Value out, int span = 0, View Chain::* field = nullptr,
+               Buffer* operand = nullptr);
   // Makes values[value].narrow, unless that is done already.
   void copy_narrow(Value value);
   // Adds the keys and values to a layer's cache, and flushes.

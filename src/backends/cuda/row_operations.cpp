@@ -18,10 +18,13 @@ void compile(Compilation& c, const op::Embed& embed) {
 
 void compile(Compilation& c, const op::Zeros& zeros) { c.fuser.begin(zeros.out, Chain::Source::zeros, nullptr); }
 
-void compile(Compilation& c, const op::PickRows& pick) { c.fuser.begin(pick.out, Chain::Source::pick, c.home(pick.in)); }
+void compile(Compilation& c, const op::PickRows& pick) {
+  c.fuser.begin(pick.out, Chain::Source::pick, c.home(pick.in));
+}
 
 void compile(Compilation& c, const op::Combine& combine) {
-  c.fuser.begin(combine.out, Chain::Source::combine, c.home(combine.in), c.home(combine.routes)).period = c.width(combine.routes) / 2;
+  c.fuser.begin(combine.out, Chain::Source::combine, c.home(combine.in), c.home(combine.routes)).period =
+      c.width(combine.routes) / 2;
 }
 
 void compile(Compilation& c, const op::Norm& norm) {
@@ -43,13 +46,15 @@ void compile(Compilation& c, const op::Rope& rope) {
   Buffer*& turns = c.turns[{rope.rotation, rope.head_dim}];
   if (turns == nullptr) {
     turns = c.schedule.new_rows(c.most_rows(Rows::tokens), 2 * rope.head_dim, false);
-    const RotationShape shape{c.weights.keep<float>(rotation.frequencies), pairs, head_dim, rotation.amplitude, rotation.adjacent};
+    const RotationShape shape{c.weights.keep<float>(rotation.frequencies), pairs, head_dim, rotation.amplitude,
+                              rotation.adjacent};
     // It reads no value, so it may go ahead of the open chains.
     c.schedule.add(Rows::tokens, {turns}, [&c, shape, turns] {
       tabulate_rotation(c.queue, shape, c.batch.tokens(), c.batch.count(Rows::tokens), turns->view);
     });
   }
-  c.fuser.apply(rope.in, Stage::rope, rope.out, head_dim, &Chain::turns, turns).chain.rotated_pairs = rotation.adjacent ? 0 : pairs;
+  c.fuser.apply(rope.in, Stage::rope, rope.out, head_dim, &Chain::turns, turns).chain.rotated_pairs =
+      rotation.adjacent ? 0 : pairs;
 }
 
 void compile(Compilation& c, const op::ScaleByPosition& scaling) {

@@ -35,8 +35,9 @@ CudaDevices search_devices() {
   for (int gpu = 0; gpu < count; ++gpu) {
     const cudaDeviceProp properties = properties_of(gpu);
     if (properties.major < 8) {
-      return {0, fmt::format("the {} has compute capability {}.{}, and yoke needs 8.0; CUDA_VISIBLE_DEVICES can hide it",
-                             properties.name, properties.major, properties.minor)};
+      return {0,
+              fmt::format("the {} has compute capability {}.{}, and yoke needs 8.0; CUDA_VISIBLE_DEVICES can hide it",
+                          properties.name, properties.major, properties.minor)};
     }
     devices.memory_bytes = std::min<uint64_t>(devices.memory_bytes, properties.totalGlobalMem);
   }

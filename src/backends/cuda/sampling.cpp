@@ -1,18 +1,8 @@
 #include "backends/cuda/sampling.h"
 
-#include <cmath>
-
-#include "base/hash.h"
-
 namespace yoke::cuda {
 
-ShortlistRequest shortlist_request(const SequenceStep& sequence) {
-  const Sampling& s = sequence.sampling;
-  if (sequence.output != Output::sample || sequence.wants_logprobs || !sequence.allowed.empty() || !s.logit_bias.empty() || s.has_penalties()) return {};
-  if (s.temperature == 0 || s.top_k == 1) return {0, 0, 1};
-  if (s.top_k == 0 && s.top_p >= 1 && s.min_p <= 0) return {random_bits(random_bits(s.seed, 0), sequence.position + sequence.tokens.size()), s.temperature, 1};
-  return {0, 0, s.top_k <= 256 ? static_cast<int>(s.top_k) : 0};
-}
+static_assert(sizeof(Shortlist::Entry) == sizeof(Sampler::Candidate));
 
 DeviceSampler::DeviceSampler(const Program& program, const op::Sample& sample, const StepLimits& limits, Group& group,
                              const Stream& stream, const Buffer* logits)
@@ -30,23 +20,22 @@ void DeviceSampler::launch(const Batch& batch, uint32_t* scratch) const {
 }
 
 void DeviceSampler::finish(const Step& step, StepResult& result) {
-  size_t row = 0;
+  usable_.clear();
   for (const SequenceStep& sequence : step.sequences) {
-    const Shortlist& list = shortlists_.data<Shortlist>()[row];
-    float* own = rows_.data<float>() + row * width_;
-    if (shortlist_request(sequence).count != 0 && list.count <= Shortlist::kMost) {
-      std::fill_n(own, width_, -INFINITY);
-      for (int i = 0; i < list.count; ++i) own[list.entries[i].token - first_token_] = list.entries[i].logit;
+    const size_t row = usable_.size(), pitch = logits_->view.pitch;
+    const Shortlist* list = shortlists_.data<Shortlist>() + row;
+    usable_.resize(row + sequence.output_rows());
+    if (Sampler::narrowing_for(sequence).count != 0 && list->count <= Shortlist::kMost) {
+      usable_.back() = {reinterpret_cast<const Sampler::Candidate*>(list->entries), static_cast<size_t>(list->count)};
     } else {
-      const size_t pitch = logits_->view.pitch;
-      stream_.copy_rows(own, width_ * sizeof(float), logits_->data<float>() + row * pitch, pitch * sizeof(float),
-                        width_ * sizeof(float), sequence.output_rows());
+      stream_.copy_rows(rows_.data<float>() + row * width_, width_ * sizeof(float),
+                        logits_->data<float>() + row * pitch, pitch * sizeof(float), width_ * sizeof(float),
+                        sequence.output_rows());
     }
-    row += sequence.output_rows();
   }
-  if (row == 0) return;
+  if (usable_.empty()) return;
   stream_.wait();
-  sampler_.run(step, {rows_.data<float>(), row * width_}, result);
+  sampler_.run(step, {rows_.data<float>(), usable_.size() * width_}, result, usable_);
 }
 
 }  // namespace yoke::cuda

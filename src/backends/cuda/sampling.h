@@ -7,9 +7,6 @@
 
 namespace yoke::cuda {
 
-// What the device can find out for a sequence's sample. Its count is 0 where the Sampler needs the whole row.
-ShortlistRequest shortlist_request(const SequenceStep& sequence);
-
 // The Sample operation. The device narrows each row to a few tokens, and the Sampler settles the draw with the team.
 class DeviceSampler {
  public:
@@ -25,6 +22,7 @@ class DeviceSampler {
   const Buffer* logits_;
   size_t first_token_, width_;
   Memory shortlists_, rows_;  // Pinned, with one for each output.
+  std::vector<std::span<const Sampler::Candidate>> usable_;
   Sampler sampler_;
 };
 

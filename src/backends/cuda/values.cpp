@@ -35,7 +35,9 @@ class Demands {
   }
   Form like(Value out) { return (*this)[out].is_wide ? Form::wide : Form::either; }
   static Form for_product(Codec codec) { return codec == Codec::general ? Form::wide : Form::narrow; }
-  void all_wide(Value out, std::initializer_list<Value> inputs) { (*this)[out].is_wide = true, read(inputs, Form::wide); }
+  void all_wide(Value out, std::initializer_list<Value> inputs) {
+    (*this)[out].is_wide = true, read(inputs, Form::wide);
+  }
 
   void note(const op::Embed& embed) { all_wide(embed.out, {}); }
   void note(const op::Zeros& zeros) { all_wide(zeros.out, {}); }
@@ -58,7 +60,7 @@ class Demands {
     read({experts.in}, for_product(codec_for(program_, experts, precise_)));
     read({experts.routes}, Form::wide);
   }
-  void note(const op::Combine& combine) { read({combine.in}, like(combine.out)), read({combine.routes}, Form::wide); }
+  void note(const op::Combine& combine) { read({combine.in, combine.routes}, Form::wide); }
   void note(const op::Mix& mix) { all_wide(mix.out, {mix.stream, mix.branch}); }
   void note(const op::SoftCap& cap) { read({cap.in}, Form::wide); }
   void note(const op::PickRows& pick) { read({pick.in}, like(pick.out)); }

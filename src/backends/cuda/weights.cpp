@@ -139,7 +139,8 @@ Matrix Weights::stack(std::span<const MatrixId> ids, Codec codec) {
   int first_row = 0;
   for (const MatrixId id : ids) {
     const size_t own_rows = program_[id].row_count();
-    by_id_[static_cast<size_t>(id)] = &placements_.emplace_back(Placement{id, matrix, first_row, static_cast<int>(own_rows)});
+    by_id_[static_cast<size_t>(id)] =
+        &placements_.emplace_back(Placement{id, matrix, first_row, static_cast<int>(own_rows)});
     first_row += static_cast<int>(round_up(own_rows, 8));
   }
   return matrix;
@@ -159,7 +160,8 @@ void Weights::load(const WeightSource& source) {
     for (const Range range : slice.rows) {
       for (size_t row = range.begin; row < range.end; row += height) {
         const Range rows{row, std::min(row + height, range.end)};
-        bands.push_back({&placements_[index], rows, first_row, row_by_row(slice.format, rows.size(), columns, columns)});
+        bands.push_back(
+            {&placements_[index], rows, first_row, row_by_row(slice.format, rows.size(), columns, columns)});
         owners.push_back(index);
         most_bytes = std::max(most_bytes, lay_out(bands.back().shape, nullptr));
         first_row += static_cast<int>(rows.size());

@@ -26,7 +26,9 @@ class Weights {
 
   Weights(const Program& program, const WeightSource& source, const Stream& stream);
 
-  const float* operator[](VectorId id) const { return vectors_.data<float>() + vector_offsets_[static_cast<size_t>(id)]; }
+  const float* operator[](VectorId id) const {
+    return vectors_.data<float>() + vector_offsets_[static_cast<size_t>(id)];
+  }
   const float* operator[](std::optional<VectorId> id) const { return id ? (*this)[*id] : nullptr; }
   // Null until it is placed.
   const Placement* find(MatrixId id) const { return by_id_[static_cast<size_t>(id)]; }

@@ -68,7 +68,9 @@ TEST(GpuExperts, EveryTensorCoreFormat) {
 TEST(GpuAttention, LongContextsInOnePartAndInMany) {
   for (const size_t heads : {1, 140}) {
     Trial t;
-    const auto exact = [&] { return t.input(heads * 8, [&](size_t, size_t) { return static_cast<float>(t.dice.below(3)) - 1; }); };
+    const auto exact = [&] {
+      return t.input(heads * 8, [&](size_t, size_t) { return static_cast<float>(t.dice.below(3)) - 1; });
+    };
     const Value out = t.builder.attention({{}, exact(), exact(), exact(), 8, 1, 0, std::log(2.0F), 0});
     Script script(Trial::kTokens);
     script.add({{0, 0, 2300, Output::none}});
@@ -80,9 +82,15 @@ TEST(GpuAttention, LongContextsInOnePartAndInMany) {
 
 TEST(GpuDeltaRule, SeveralLongSequencesInChunks) {
   Trial t;
-  const Value out = t.builder.delta_rule({.qkv = t.random_input(2 * 2 * 128 + 4 * 128), .a = t.random_input(4), .b = t.random_input(4),
-                                          .log_rate = t.random_vector(4, -6, 2), .a_bias = t.random_vector(4, -1, 1),
-                                          .key_dim = 128, .value_dim = 128, .heads_per_key = 3, .head_offset = 1});
+  const Value out = t.builder.delta_rule({.qkv = t.random_input(2 * 2 * 128 + 4 * 128),
+                                          .a = t.random_input(4),
+                                          .b = t.random_input(4),
+                                          .log_rate = t.random_vector(4, -6, 2),
+                                          .a_bias = t.random_vector(4, -1, 1),
+                                          .key_dim = 128,
+                                          .value_dim = 128,
+                                          .heads_per_key = 3,
+                                          .head_offset = 1});
   Script script(Trial::kTokens);
   script.add({{0, 0, 33}, {1, 0, 2}, {2, 0, 400}});
   script.add({{2, 400, 48}, {0, 33, 1}, {1, 2, 65}});
@@ -95,11 +103,12 @@ TEST(GpuRandomWeights, AreTheHostsBitForBit) {
         R"("quantization_config": {"quant_method": "fp8", "weight_block_size": null})",
         R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})",
         R"("quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"})",
-        R"("quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"})", R"("quantization": {"bits": 3, "group_size": 32})",
-        R"("quantization": {"bits": 4, "group_size": 64})"}) {
+        R"("quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"})",
+        R"("quantization": {"bits": 3, "group_size": 32})", R"("quantization": {"bits": 4, "group_size": 64})"}) {
     SCOPED_TRACE(quantization);
     const RandomModel tiny(fmt::format(R"({{"model_type": "llama", "vocab_size": 64, "num_hidden_layers": 1,
-        "hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 1, "max_position_embeddings": 64, {}}})", quantization));
+        "hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 1, "max_position_embeddings": 64, {}}})",
+                                       quantization));
     ProgramBuilder builder(*tiny.weights, Share());
     const WeightSpec spec{"model.layers.0.mlp.up_proj.weight", {200, 1024}};
     const Value rows = builder.pick_rows(builder.embed(builder.matrix(spec, {{150, 190}, {7, 28}}, {384, 896}), 0));
@@ -108,7 +117,8 @@ TEST(GpuRandomWeights, AreTheHostsBitForBit) {
     const Script script = chunks({300});
     for (const Target& target : targets()) {
       EXPECT_TRUE(run_script(target, program, *tiny.weights, script)[0].logits ==
-                  run_script(oracle_target(), program, *tiny.weights, script)[0].logits) << target.name;
+                  run_script(oracle_target(), program, *tiny.weights, script)[0].logits)
+          << target.name;
     }
   }
 }
@@ -122,10 +132,14 @@ TEST(GpuSampling, DrawsWhatTheHostDraws) {
     });
     Script script(Trial::kTokens);
     for (size_t position = 0; position < 40; ++position) {
-      Step& step = script.add({{0, position, 1, Output::sample}, {1, position, 1, Output::sample}, {2, position, 1, Output::sample},
-                               {3, position, 1, Output::sample}, {4, position, 1, Output::sample}});
+      Step& step = script.add({{0, position, 1, Output::sample},
+                               {1, position, 1, Output::sample},
+                               {2, position, 1, Output::sample},
+                               {3, position, 1, Output::sample},
+                               {4, position, 1, Output::sample}});
       step.sequences[1].sampling = {.temperature = 0.8F, .seed = 3};
-      step.sequences[2].sampling = {.temperature = 2, .top_k = position % 2 == 0 ? 20U : 256U, .top_p = 0.9F, .seed = 4};
+      step.sequences[2].sampling = {
+          .temperature = 2, .top_k = position % 2 == 0 ? 20U : 256U, .top_p = 0.9F, .seed = 4};
       step.sequences[3].sampling = {.temperature = 1, .top_p = 0.5F, .seed = 5};
       step.sequences[4].sampling = {.logit_bias = {{static_cast<TokenId>(position), 100}}};
       if (position == 7) step.sequences[0].tokens = step.sequences[1].tokens = step.sequences[2].tokens = {0};

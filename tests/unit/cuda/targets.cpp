@@ -10,7 +10,8 @@ namespace {
 
 class NeedsGpu : public testing::Environment {
   void SetUp() override {
-    if (find_cuda_devices().count == 0) GTEST_SKIP() << "There is no GPU to test on: " << find_cuda_devices().description;
+    if (find_cuda_devices().count == 0)
+      GTEST_SKIP() << "There is no GPU to test on: " << find_cuda_devices().description;
   }
 };
 
@@ -19,7 +20,8 @@ const testing::Environment* const kNeedsGpu = testing::AddGlobalTestEnvironment(
 }  // namespace
 
 std::vector<Target> targets() {
-  const auto make = [](const Program& program, const WeightSource& weights, const BackendOptions& options, Group& group) {
+  const auto make = [](const Program& program, const WeightSource& weights, const BackendOptions& options,
+                       Group& group) {
     return make_cuda_backend(program, weights, options, group, std::vector(group.size(), cuda_identity(0)));
   };
   return {{"cuda, precise", make, true, 1}, {"cuda, fast", make, false, 1}};

@@ -32,7 +32,9 @@ struct Lines {
   int kv_head;
 
   __device__ int count() const { return sequence.tokens * attention.heads_per_kv; }
-  __device__ int position(int line) const { return sequence.position + min(line, count() - 1) / attention.heads_per_kv; }
+  __device__ int position(int line) const {
+    return sequence.position + min(line, count() - 1) / attention.heads_per_kv;
+  }
   __device__ int first_key(int line) const { return max(position(line) - attention.window + 1, 0); }
   // The index in `view` at which the line's head begins, or -1 if this rank has no such head.
   __device__ ptrdiff_t index(const View& view, int line) const {
@@ -74,7 +76,7 @@ struct WarpAttention {
 
   float out[kTiles][kDim / 8][4] = {};
   float scores[kTiles][kKeys / 8][4];
-  float largest[kTiles][2];     // Of the scores, in powers of two.
+  float largest[kTiles][2];      // Of the scores, in powers of two.
   float totals[kTiles][4] = {};  // Of the weights as they were rounded: the output for values that are all one.
 
   __device__ WarpAttention() {

@@ -51,12 +51,17 @@ struct WarpSums {
       return address;
     };
     if (lane < blocks) {
-      asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(remote(parts[round] + place)),
-                   "r"(__float_as_uint(value)), "r"(remote(barriers + round)) : "memory");
+      asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                       remote(parts[round] + place)),
+                   "r"(__float_as_uint(value)), "r"(remote(barriers + round))
+                   : "memory");
     }
     for (uint32_t has_all = 0; has_all == 0;) {
-      asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0; selp.u32 %0, 1, 0, done; }"
-                   : "=r"(has_all) : "r"(shared_address(barriers + round)) : "memory");
+      asm volatile(
+          "{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0; selp.u32 %0, 1, 0, done; }"
+          : "=r"(has_all)
+          : "r"(shared_address(barriers + round))
+          : "memory");
     }
 #endif
   }
@@ -84,7 +89,8 @@ __device__ inline void store_values(const View& view, size_t index, const Values
   if constexpr (kCount == 1) {
     store(view, index, v.at[0]);
   } else if (view.narrow) {
-    *reinterpret_cast<uint2*>(static_cast<uint16_t*>(view.data) + index) = {pair_of(v.at[0], v.at[1]), pair_of(v.at[2], v.at[3])};
+    *reinterpret_cast<uint2*>(static_cast<uint16_t*>(view.data) + index) = {pair_of(v.at[0], v.at[1]),
+                                                                            pair_of(v.at[2], v.at[3])};
   } else {
     *reinterpret_cast<Values<4>*>(static_cast<float*>(view.data) + index) = v;
   }
@@ -132,7 +138,8 @@ struct Member {
     return gather(view.data != nullptr, 0, [&](int column) { return load_values<kCount>(view, start + column); });
   }
   __device__ Held gains(const float* gain, int first_column) const {
-    return gather(gain != nullptr, 1, [&](int column) { return *reinterpret_cast<const Values<kCount>*>(gain + first_column + column); });
+    return gather(gain != nullptr, 1,
+                  [&](int column) { return *reinterpret_cast<const Values<kCount>*>(gain + first_column + column); });
   }
   // index(column in the span) says where in the view.
   template <class Index>
@@ -187,18 +194,24 @@ struct Member {
   __device__ Held source(const Chain& chain, int picked_row) const {
     const View& in = chain.in;
     if (chain.source == Source::repeat) {
-      return gather(true, 0, [&](int column) { return load_values<kCount>(in, index_of(in, blockIdx.x, (first + column) % chain.period)); });
+      return gather(true, 0, [&](int column) {
+        return load_values<kCount>(in, index_of(in, blockIdx.x, (first + column) % chain.period));
+      });
     }
     if (chain.source != Source::combine) return read(in, chain.source == Source::pick ? picked_row : blockIdx.x, first);
-    Held total{};
-#pragma unroll(kEach == 1 ? 8 : 1)
-    for (int slot = 0; slot < chain.period; ++slot) {
-      const float weight = static_cast<const float*>(chain.routes.data)[index_of(chain.routes, blockIdx.x, chain.period + slot)];
-      Held part = read(in, blockIdx.x, slot * chain.width + first);
+    const float* weights =
+        static_cast<const float*>(chain.routes.data) + index_of(chain.routes, blockIdx.x, chain.period);
+    const float* parts = static_cast<const float*>(in.data) + index_of(in, blockIdx.x, first);
+    return gather(true, 0, [&](int column) {
+      Values<kCount> total{};
+#pragma unroll(kEach == 1 ? 8 : 4)
+      for (int slot = 0; slot < chain.period; ++slot) {
+        const auto part = *reinterpret_cast<const Values<kCount>*>(parts + slot * chain.width + column);
 #pragma unroll
-      for (int i = 0; i < kValues; ++i) total[i] += weight * part[i];
-    }
-    return total;
+        for (int i = 0; i < kCount; ++i) total.at[i] += weights[slot] * part.at[i];
+      }
+      return total;
+    });
   }
 
   // Partners meet in shared memory.
@@ -211,7 +224,8 @@ struct Member {
     for (int i = 0; i < kValues; ++i) {
       const int column = offset + i / kCount * stride + i % kCount, pairs = chain.rotated_pairs;
       const int partner = pairs == 0 ? column ^ 1 : column < pairs ? column + pairs : column - pairs;
-      held[i] = held[i] * own_factors[i] + (column < length && partner < length ? head[partner] * partner_factors[i] : 0);
+      held[i] =
+          held[i] * own_factors[i] + (column < length && partner < length ? head[partner] * partner_factors[i] : 0);
     }
   }
 };
@@ -228,7 +242,8 @@ __device__ inline auto operand(Fetch fetch) {
 
 // The grid is (rows, blocks for a row, chains).
 template <int kCount, int kEach>
-__global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Chains all, const __grid_constant__ Teams teams) {
+__global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Chains all,
+                                                      const __grid_constant__ Teams teams) {
   constexpr bool kIsEarly = kEach <= 2;
   constexpr int kValues = kCount * kEach;
   let_next_kernel_begin();
@@ -236,7 +251,8 @@ __global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Ch
   const Member<kCount, kEach> m(c, teams);
   const int row = blockIdx.x;
   const TokenRow token = all.tokens[row];
-  std::byte* const cached = c.append == Chain::Append::nothing ? nullptr : keys_at(all.cache, token.sequence, 0, token.position);
+  std::byte* const cached =
+      c.append == Chain::Append::nothing ? nullptr : keys_at(all.cache, token.sequence, 0, token.position);
   const auto first_gain = operand<kIsEarly>([&] { return m.gains(c.first_norm.gain, 0); });
   const auto second_gain = operand<kIsEarly>([&] { return m.gains(c.second_norm.gain, 0); });
   const auto own_gain = operand<kIsEarly>([&] { return m.gains(c.own_gain, m.first); });
@@ -248,8 +264,9 @@ __global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Ch
   const auto own_factors = operand<kIsEarly>([&] { return m.read(c.turns, row, 0); });
   const auto partner_factors = operand<kIsEarly>([&] { return m.read(c.turns, row, c.span); });
   const auto gates = operand<kIsEarly>([&] {
-    return c.gate_is_one_value ? m.gather(false, load(c.gate, index_of(c.gate, row, 0)), [](int) { return Values<kCount>(); })
-                               : m.read(c.gate, row, m.first);
+    return c.gate_is_one_value
+               ? m.gather(false, load(c.gate, index_of(c.gate, row, 0)), [](int) { return Values<kCount>(); })
+               : m.read(c.gate, row, m.first);
   });
   auto held = m.source(c, token.picked);
 
@@ -289,7 +306,8 @@ __global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Ch
   if (cached == nullptr) return;
   const View page{cached + (c.append == Chain::Append::values ? values_offset(all.cache) : 0), 0, all.cache.narrow};
   const int head_dim = all.cache.head_dim;
-  m.scatter(page, held, [&](int column) { return m.first + column + (m.first + column) / head_dim * (kPageKeys - 1) * head_dim; });
+  m.scatter(page, held,
+            [&](int column) { return m.first + column + (m.first + column) / head_dim * (kPageKeys - 1) * head_dim; });
 }
 
 __global__ void tabulate(RotationShape rotation, const TokenRow* tokens, View turns) {
@@ -322,11 +340,13 @@ void launch_chains(const Queue& queue, const Chains& all, int rows, int widest_s
   for (int i = 0; i < all.count; ++i) {
     const Chain& chain = all.chains[i];
     const int span = teams.spans[i] = chain.span != 0 ? chain.span : kWarpValues, spans = pieces(chain.width, span);
-    const int shift = teams.shifts[i] = span > kWarpValues ? -1 : static_cast<int>(std::bit_width(pieces(span, kValues) - 1U));
+    const int shift = teams.shifts[i] =
+        span > kWarpValues ? -1 : static_cast<int>(std::bit_width(pieces(span, kValues) - 1U));
     blocks = std::max(blocks, shift < 0 ? spans * cluster : pieces(spans << shift, threads));
     if (chain.turns.data != nullptr) shared_bytes = threads * kValues * sizeof(float);
   }
-  launch_in_clusters<run<kCount, kEach>>(queue, dim3(rows, blocks, all.count), dim3(1, cluster), threads, shared_bytes, all, teams);
+  launch_in_clusters<run<kCount, kEach>>(queue, dim3(rows, blocks, all.count), dim3(1, cluster), threads, shared_bytes,
+                                         all, teams);
 }
 
 }  // namespace
@@ -334,7 +354,8 @@ void launch_chains(const Queue& queue, const Chains& all, int rows, int widest_s
 void run_chains(const Queue& queue, const Chains& all, int rows) {
   int span = 0;
   bool in_fours = true;
-  for (int i = 0; i < all.count; ++i) span = std::max(span, all.chains[i].span), in_fours &= goes_in_fours(all, all.chains[i]);
+  for (int i = 0; i < all.count; ++i)
+    span = std::max(span, all.chains[i].span), in_fours &= goes_in_fours(all, all.chains[i]);
   if (!in_fours) return launch_chains<1, 8>(queue, all, rows, span, 1);
 
   // Few rows are spread thinly, for latency. Many give each thread several loads.
@@ -351,7 +372,8 @@ void run_chains(const Queue& queue, const Chains& all, int rows) {
   launch_chains<4, 8>(queue, all, rows, span, 1);
 }
 
-void tabulate_rotation(const Queue& queue, const RotationShape& rotation, const TokenRow* tokens, int rows, View turns) {
+void tabulate_rotation(const Queue& queue, const RotationShape& rotation, const TokenRow* tokens, int rows,
+                       View turns) {
   launch<tabulate>(queue, rows, 128, 0, rotation, tokens, turns);
 }
 

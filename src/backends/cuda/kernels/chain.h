@@ -12,7 +12,7 @@ struct Chain {
     load,
     pick,     // The picked row of `in`.
     repeat,   // The `period` columns of `in`, over and over.
-    combine,  // `in` is [period][width], weighted by `routes`.
+    combine,  // `in` is FP32 [period][width], weighted by `routes`.
   };
   struct Norm {
     bool is_used, gain_first;
@@ -33,7 +33,7 @@ struct Chain {
   const float *own_gain, *other_gain;
   View after_mix;
   Norm second_norm;
-  View turns;        // From tabulate_rotation.
+  View turns;         // From tabulate_rotation.
   int rotated_pairs;  // 0 for adjacent ones.
   float growth;
   int growth_period;  // 0 without ScaleByPosition.

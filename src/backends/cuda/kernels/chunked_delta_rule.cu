@@ -87,9 +87,10 @@ __global__ __launch_bounds__(kTokens* kTokens) void prepare(const __grid_constan
     HeadChunk& out = scratch.heads[chunk * rule.heads + head];
     __syncthreads();
     if (t == 0) {
-      gates[s] = s >= tokens ? Gates{1, 0}
-                             : gates_of(load(rule.a, index_of(rule.a, row + s, head)),
-                                        load(rule.b, index_of(rule.b, row + s, head)), rule.log_rate[head], rule.a_bias[head]);
+      gates[s] = s >= tokens
+                     ? Gates{1, 0}
+                     : gates_of(load(rule.a, index_of(rule.a, row + s, head)),
+                                load(rule.b, index_of(rule.b, row + s, head)), rule.log_rate[head], rule.a_bias[head]);
     }
     __syncthreads();
     float decay = s <= t ? 1 : 0;
@@ -127,8 +128,8 @@ struct Left {
 
 // Adds `left` times 16 columns of `right` to two tiles of sums. The product of the two low parts is left out.
 template <bool kRowsBecomeColumns, int kColumns>
-__device__ inline void add_product(float (&first)[4], float (&second)[4], const Left& left, const Split<kColumns>& right,
-                                   int column) {
+__device__ inline void add_product(float (&first)[4], float (&second)[4], const Left& left,
+                                   const Split<kColumns>& right, int column) {
   uint32_t b[2][4];
 #pragma unroll
   for (int part = 0; part < 2; ++part) {
@@ -138,7 +139,7 @@ __device__ inline void add_product(float (&first)[4], float (&second)[4], const 
   }
 #pragma unroll
   for (int term = 0; term < 3; ++term) {
-    const uint32_t(&a)[4] = term == 0 ? left.low : left.high;
+    const uint32_t (&a)[4] = term == 0 ? left.low : left.high;
     multiply(first, a, b[term % 2][0], b[term % 2][1]);
     multiply(second, a, b[term % 2][2], b[term % 2][3]);
   }
@@ -172,7 +173,8 @@ __global__ __launch_bounds__(kWarps* kLanes) void walk(const __grid_constant__ D
   const auto place_of = [&](int tile, int i) { return tile * 8 + lane % 4 * 2 + i % 2; };
   const auto stored = [&](int n) -> float* {
     const int column = block_column + column_of(n % 4), entry = place_of(n / 4, n % 4);
-    return column < rule.value_dim && entry < rule.key_dim ? state_of(rule, sequence.sequence, head, column) + entry : nullptr;
+    return column < rule.value_dim && entry < rule.key_dim ? state_of(rule, sequence.sequence, head, column) + entry
+                                                           : nullptr;
   };
   const auto fill = [&](int chunk) {
     if (chunk < chunks) {
@@ -185,7 +187,8 @@ __global__ __launch_bounds__(kWarps* kLanes) void walk(const __grid_constant__ D
         const int t = i / (kWarps * 4), column = i % (kWarps * 4) * 4, token = chunk * kTokens + t;
         const bool exists = token < sequence.tokens && block_column + column < rule.value_dim;
         const float* from = values_of(rule, sequence.first_row + (exists ? token : 0), head);
-        copy_piece(shared_address(&stage.values[t][column]), from + (exists ? block_column + column : 0), exists ? 16 : 0);
+        copy_piece(shared_address(&stage.values[t][column]), from + (exists ? block_column + column : 0),
+                   exists ? 16 : 0);
       }
     }
     close_copy_group();
@@ -194,7 +197,8 @@ __global__ __launch_bounds__(kWarps* kLanes) void walk(const __grid_constant__ D
   for (int chunk = 0; chunk < kStages - 1; ++chunk) fill(chunk);
   float state[kKeyDim / 8][4];
 #pragma unroll
-  for (int n = 0; n < kKeyDim / 2; ++n) state[n / 4][n % 4] = stored(n) != nullptr && sequence.position != 0 ? *stored(n) : 0;
+  for (int n = 0; n < kKeyDim / 2; ++n)
+    state[n / 4][n % 4] = stored(n) != nullptr && sequence.position != 0 ? *stored(n) : 0;
 
   for (int chunk = 0; chunk < chunks; ++chunk) {
     wait_for_copies<kStages - 2>();
@@ -225,12 +229,14 @@ __global__ __launch_bounds__(kWarps* kLanes) void walk(const __grid_constant__ D
 #pragma unroll
     for (int n = 0; n < kKeyDim / 2; ++n) state[n / 4][n % 4] *= decay;
 #pragma unroll
-    for (int i = 0; i < kKeyDim / 16; ++i) add_product<false>(state[2 * i], state[2 * i + 1], lasting, stage.key.keys, 16 * i);
+    for (int i = 0; i < kKeyDim / 16; ++i)
+      add_product<false>(state[2 * i], state[2 * i + 1], lasting, stage.key.keys, 16 * i);
 #pragma unroll
     for (int n = 0; n < 8; ++n) {
       const int token = chunk * kTokens + place_of(n / 4, n % 4), column = block_column + column_of(n % 4);
       if (token >= sequence.tokens || column >= rule.value_dim) continue;
-      store(rule.out, index_of(rule.out, sequence.first_row + token, head * rule.value_dim + column), out[0][n / 4][n % 4]);
+      store(rule.out, index_of(rule.out, sequence.first_row + token, head * rule.value_dim + column),
+            out[0][n / 4][n % 4]);
     }
   }
 #pragma unroll
@@ -241,13 +247,16 @@ __global__ __launch_bounds__(kWarps* kLanes) void walk(const __grid_constant__ D
 
 }  // namespace
 
-bool can_chunk(const DeltaRule& rule) { return rule.key_dim <= kKeyDim && rule.key_dim % 2 == 0 && rule.value_dim % 4 == 0; }
+bool can_chunk(const DeltaRule& rule) {
+  return rule.key_dim <= kKeyDim && rule.key_dim % 2 == 0 && rule.value_dim % 4 == 0;
+}
 
 size_t chunk_scratch_bytes(const DeltaRule& rule, int chunks) {
   return chunks * (rule.key_heads * sizeof(KeyChunk) + rule.heads * sizeof(HeadChunk));
 }
 
-void recur_in_chunks(const Queue& queue, const DeltaRule& rule, SequenceList sequences, int chunks, std::byte* scratch) {
+void recur_in_chunks(const Queue& queue, const DeltaRule& rule, SequenceList sequences, int chunks,
+                     std::byte* scratch) {
   auto* keys = reinterpret_cast<KeyChunk*>(scratch);
   const Scratch places{keys, reinterpret_cast<HeadChunk*>(keys + static_cast<size_t>(chunks) * rule.key_heads)};
   launch<prepare>(queue, dim3(pieces(sequences.most_tokens, kTokens), rule.key_heads, sequences.count),

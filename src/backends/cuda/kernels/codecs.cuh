@@ -44,13 +44,20 @@ struct Traits {
 template <class Action>
 __host__ __device__ inline void with_codec(Codec codec, Action action) {
   switch (codec) {
-    case Codec::fp8: return action(std::integral_constant<Codec, Codec::fp8>());
-    case Codec::block_fp8: return action(std::integral_constant<Codec, Codec::block_fp8>());
-    case Codec::nvfp4: return action(std::integral_constant<Codec, Codec::nvfp4>());
-    case Codec::mxfp4: return action(std::integral_constant<Codec, Codec::mxfp4>());
-    case Codec::affine4: return action(std::integral_constant<Codec, Codec::affine4>());
-    case Codec::affine8: return action(std::integral_constant<Codec, Codec::affine8>());
-    default: return action(std::integral_constant<Codec, Codec::bf16>());
+    case Codec::fp8:
+      return action(std::integral_constant<Codec, Codec::fp8>());
+    case Codec::block_fp8:
+      return action(std::integral_constant<Codec, Codec::block_fp8>());
+    case Codec::nvfp4:
+      return action(std::integral_constant<Codec, Codec::nvfp4>());
+    case Codec::mxfp4:
+      return action(std::integral_constant<Codec, Codec::mxfp4>());
+    case Codec::affine4:
+      return action(std::integral_constant<Codec, Codec::affine4>());
+    case Codec::affine8:
+      return action(std::integral_constant<Codec, Codec::affine8>());
+    default:
+      return action(std::integral_constant<Codec, Codec::bf16>());
   }
 }
 
@@ -67,7 +74,8 @@ __device__ inline void read_bf16_octet(const std::byte* octet, int lane, uint32_
 }
 
 template <Codec kCodec>
-__device__ inline Fragment read_fragment(const std::byte* codes, const std::byte* scales, int lane, bool has_f16_scales) {
+__device__ inline Fragment read_fragment(const std::byte* codes, const std::byte* scales, int lane,
+                                         bool has_f16_scales) {
   using T = Traits<kCodec>;
   Fragment out{};
   if constexpr (kCodec == Codec::bf16) {
@@ -98,7 +106,8 @@ __device__ inline Fragment read_fragment(const std::byte* codes, const std::byte
         pairs[3] = multiply_pairs((word & 0x001B001B) * 0x4108 & kMask, scale);  // The product gathers the last bits.
       } else {
         constexpr uint32_t kMask = 0x00F000F0;
-        pairs[0] = word << 4 & kMask, pairs[1] = word & kMask, pairs[2] = word >> 4 & kMask, pairs[3] = word >> 8 & kMask;
+        pairs[0] = word << 4 & kMask, pairs[1] = word & kMask, pairs[2] = word >> 4 & kMask,
+        pairs[3] = word >> 8 & kMask;
       }
     }
   }
@@ -179,11 +188,16 @@ __device__ inline float float_from_e4m3(uint32_t code) {
 
 __device__ inline float element_at(Element type, const std::byte* data, int index) {
   switch (type) {
-    case Element::f32: return reinterpret_cast<const float*>(data)[index];
-    case Element::f16: return __half2float(reinterpret_cast<const __half*>(data)[index]);
-    case Element::bf16: return low_of(reinterpret_cast<const uint16_t*>(data)[index]);
-    case Element::e4m3: return float_from_e4m3(static_cast<uint32_t>(data[index]));
-    default: return data[index] == std::byte{0xFF} ? NAN : ldexpf(1, static_cast<int>(data[index]) - 127);
+    case Element::f32:
+      return reinterpret_cast<const float*>(data)[index];
+    case Element::f16:
+      return __half2float(reinterpret_cast<const __half*>(data)[index]);
+    case Element::bf16:
+      return low_of(reinterpret_cast<const uint16_t*>(data)[index]);
+    case Element::e4m3:
+      return float_from_e4m3(static_cast<uint32_t>(data[index]));
+    default:
+      return data[index] == std::byte{0xFF} ? NAN : ldexpf(1, static_cast<int>(data[index]) - 127);
   }
 }
 
@@ -217,7 +231,8 @@ __device__ inline void read_eight(const Matrix& matrix, int row, int first, floa
     if (format.group != 0) {
       const size_t offset = row * matrix.scale_pitch;
       scale = element_at(format.scale, matrix.scales + offset, first / format.group);
-      if (format.code == Element::integer) bias = element_at(format.scale, matrix.biases + offset, first / format.group);
+      if (format.code == Element::integer)
+        bias = element_at(format.scale, matrix.biases + offset, first / format.group);
     }
 #pragma unroll
     for (int i = 0; i < 8; ++i) {

@@ -14,16 +14,9 @@ inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 
 __host__ __device__ constexpr int pieces(int count, int unit) { return (count + unit - 1) / unit; }
 
-//TRACE<
-}
-extern unsigned long long* g_trace;
-namespace yoke::cuda {
-static __constant__ unsigned long long* trace_ptr;
-//TRACE>
 // Lets `kKernel` have all of the shared memory. Kernels overlap only if they divide a multiprocessor's memory alike.
 template <auto kKernel>
 void configure(const Queue& queue) {
-  cudaMemcpyToSymbol(trace_ptr, &g_trace, 8); //TRACE
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, kKernel), "loading a kernel");
   const int most = queue.shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
@@ -37,7 +30,8 @@ void launch_in_clusters(const Queue& queue, dim3 blocks, dim3 cluster, int threa
                         const Arguments&... arguments) {
   [[maybe_unused]] static const bool is_configured = (configure<kKernel>(queue), true);
   if (blocks.x == 0 || blocks.y == 0 || blocks.z == 0) return;
-  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization}, {cudaLaunchAttributeClusterDimension}};
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
+                                       {cudaLaunchAttributeClusterDimension}};
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].val.clusterDim = {cluster.x, cluster.y, cluster.z};
   const unsigned count = !queue.overlaps ? 0 : cluster.x * cluster.y * cluster.z == 1 ? 1 : 2;
@@ -58,25 +52,9 @@ __device__ inline void let_next_kernel_begin() {
 
 // Every kernel must call this, since the next one waits for this one alone.
 __device__ inline void wait_for_previous_kernel() {
-//TRACE<
-  unsigned long long* slot = nullptr;
-  if (trace_ptr && threadIdx.x == 0 && blockIdx.x + blockIdx.y + blockIdx.z == 0) {
-    unsigned long long t;
-    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t));
-    slot = trace_ptr + 4 + 4 * (atomicAdd(trace_ptr, 1ULL) % 4096);
-    slot[0] = t, slot[2] = gridDim.x * gridDim.y * gridDim.z, slot[3] = blockDim.x;
-  }
-//TRACE>
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-//TRACE<
-  if (slot) {
-    unsigned long long t;
-    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t));
-    slot[1] = t;
-  }
-//TRACE>
 }
 
 __device__ inline void begin_kernel() {
@@ -101,7 +79,8 @@ __device__ inline uint64_t passing_policy() {
   return policy;
 }
 __device__ inline void copy_passing_piece(uint32_t to, const void* from, uint64_t policy) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy) : "memory");
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy)
+               : "memory");
 }
 // Reads `bytes` of them, and fills up with zeros.
 __device__ inline void copy_piece(uint32_t to, const void* from, int bytes) {

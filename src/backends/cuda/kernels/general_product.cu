@@ -53,7 +53,8 @@ __global__ __maxnreg__(80) void held_row(const __grid_constant__ Product product
   float weights[kHeldTurns][8] = {};
 #pragma unroll
   for (int turn = 0; turn < kHeldTurns; ++turn) {
-    if (const int first = (turn * kThreads + threadIdx.x) * 8; first < matrix.columns) read_eight(matrix, blockIdx.x, first, weights[turn]);
+    if (const int first = (turn * kThreads + threadIdx.x) * 8; first < matrix.columns)
+      read_eight(matrix, blockIdx.x, first, weights[turn]);
   }
   wait_for_previous_kernel();
   for (int token = 0; token < product.tokens; ++token) {
@@ -61,7 +62,8 @@ __global__ __maxnreg__(80) void held_row(const __grid_constant__ Product product
 #pragma unroll
     for (int i = 0; i < 2 * kHeldTurns; ++i) {
       const int first = (i / 2 * kThreads + threadIdx.x) * 8 + i % 2 * 4;
-      if (first < matrix.columns) inputs[i] = static_cast<const float4*>(product.in.data)[index_of(product.in, token, first) / 4];
+      if (first < matrix.columns)
+        inputs[i] = static_cast<const float4*>(product.in.data)[index_of(product.in, token, first) / 4];
     }
     float sum = 0;
 #pragma unroll
@@ -106,7 +108,8 @@ void general_product(const Queue& queue, const Product& product, const Matrix* m
     constexpr int kMostRuns = 1024;
     launch<routed>(queue, dim3(product.tokens * product.routing.chosen, min(rows, kMostRuns)), kThreads, 0, product,
                    matrices);
-  } else if (const int columns = product.matrix.columns; product.tokens <= kStreamTokens && columns % 8 == 0 && columns <= kHeldTurns * kThreads * 8) {
+  } else if (const int columns = product.matrix.columns;
+             product.tokens <= kStreamTokens && columns % 8 == 0 && columns <= kHeldTurns * kThreads * 8) {
     launch<held_row>(queue, rows, kThreads, 0, product);
   } else {
     launch<dense>(queue, dim3(rows, pieces(product.tokens, kStreamTokens)), kThreads, 0, product);

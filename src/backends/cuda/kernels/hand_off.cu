@@ -3,11 +3,10 @@
 #include "backends/cuda/kernels/device.cuh"
 #include "backends/cuda/kernels/hand_off.h"
 
-unsigned long long* g_trace; //TRACE
 namespace yoke::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 512;
 
 __device__ inline uint64_t nanoseconds() {
   uint64_t time;
@@ -31,9 +30,9 @@ __global__ void exchange(const __grid_constant__ HandOff h) {
   share_out(h.in, h.rows, h.in_width, [&]<class T>(T* own, int i) { reinterpret_cast<T*>(h.values)[i] = *own; });
   __syncthreads();
   if (threadIdx.x == 0) {
-    volatile HandOffFlags& flags = *h.flags;
+    volatile HandOffFlags::Block& flags = h.flags->blocks[blockIdx.x];
     __threadfence_system();
-    flags.arrived[blockIdx.x] = h.number;
+    flags.arrived = h.number;
     uint64_t start = 0;
     for (uint32_t polls = 1; flags.answered < h.number; ++polls) {
       if (polls % 1024 != 0) continue;
@@ -42,7 +41,8 @@ __global__ void exchange(const __grid_constant__ HandOff h) {
     }
   }
   __syncthreads();
-  share_out(h.out, h.rows, h.out_width, [&]<class T>(T* own, int i) { *own = __ldcv(reinterpret_cast<T*>(h.values) + i); });
+  share_out(h.out, h.rows, h.out_width,
+            [&]<class T>(T* own, int i) { *own = __ldcv(reinterpret_cast<T*>(h.values) + i); });
 }
 
 __global__ void place(View in, int width, View out, int first, int out_width) {

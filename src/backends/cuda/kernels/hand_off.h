@@ -9,9 +9,13 @@ inline constexpr int kMostHandOffBlocks = 16;
 
 // In pinned memory. Hand-offs are numbered from 1 in each Step, and the host zeroes this between Steps.
 struct HandOffFlags {
-  alignas(64) uint32_t arrived[kMostHandOffBlocks];  // Each block's latest, once its values are on the host.
-  alignas(64) uint32_t answered;                     // The host's latest. The largest number releases them all.
-  alignas(64) uint32_t timed_out;
+  // Reads of one address over PCIe wait for each other, so each block has its own.
+  struct Block {
+    alignas(128) uint32_t arrived;   // The latest, once its values are on the host.
+    alignas(128) uint32_t answered;  // The host's latest. The largest number releases them all.
+    uint32_t timed_out;
+  };
+  Block blocks[kMostHandOffBlocks];
 };
 
 // The rows are FP32, and dense on the host. Either width may be 0.

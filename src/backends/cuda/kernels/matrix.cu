@@ -87,7 +87,8 @@ __global__ void generate_rows(const __grid_constant__ RandomRecipe recipe, size_
   for (size_t i = threadIdx.x; i < band.scale_pitch; i += kThreads) {
     const size_t draw = random_byte(scale_key, first_column / format.group + i / width) % RandomRecipe::kScales;
     band.scales[row * band.scale_pitch + i] = recipe.scales[draw * width + i % width];
-    if (format.code == Element::integer) band.biases[row * band.scale_pitch + i] = recipe.biases[draw * width + i % width];
+    if (format.code == Element::integer)
+      band.biases[row * band.scale_pitch + i] = recipe.biases[draw * width + i % width];
   }
 }
 
@@ -115,7 +116,8 @@ __device__ inline void read_sixteen(const Matrix& matrix, int row, int first, fl
 
 __device__ inline void store_eight(const View& out, size_t index, const float (&v)[8]) {
   if (out.narrow) {
-    static_cast<uint4*>(out.data)[index / 8] = {pair_of(v[0], v[1]), pair_of(v[2], v[3]), pair_of(v[4], v[5]), pair_of(v[6], v[7])};
+    static_cast<uint4*>(out.data)[index / 8] = {pair_of(v[0], v[1]), pair_of(v[2], v[3]), pair_of(v[4], v[5]),
+                                                pair_of(v[6], v[7])};
   } else {
     static_cast<float4*>(out.data)[index / 4] = {v[0], v[1], v[2], v[3]};
     static_cast<float4*>(out.data)[index / 4 + 1] = {v[4], v[5], v[6], v[7]};

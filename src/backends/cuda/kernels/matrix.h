@@ -28,13 +28,18 @@ struct OctetBytes {
 
 constexpr OctetBytes octet_bytes(Codec codec) {
   switch (codec) {
-    case Codec::fp8: return {512, 0};
+    case Codec::fp8:
+      return {512, 0};
     case Codec::block_fp8:
-    case Codec::affine8: return {512, 32};
+    case Codec::affine8:
+      return {512, 32};
     case Codec::nvfp4:
-    case Codec::affine4: return {256, 32};
-    case Codec::mxfp4: return {256, 16};
-    default: return {1024, 0};
+    case Codec::affine4:
+      return {256, 32};
+    case Codec::mxfp4:
+      return {256, 16};
+    default:
+      return {1024, 0};
   }
 }
 

@@ -21,7 +21,8 @@ __global__ void attend(const __grid_constant__ Attention attention, const TokenR
 
   float query[kEach], out[kEach] = {}, largest = -INFINITY, total = 0;
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) query[i] = read(attention.queries, index_of(attention.queries, blockIdx.x, first_column), i);
+  for (int i = 0; i < kEach; ++i)
+    query[i] = read(attention.queries, index_of(attention.queries, blockIdx.x, first_column), i);
   for (int key = max(token.position - attention.window + 1, 0) + warp; key <= token.position; key += kWarps) {
     std::byte* place = keys_at(cache, token.sequence, kv_head, key);
     const View keys{place, 0, cache.narrow}, values{place + values_offset(cache), 0, cache.narrow};
@@ -54,7 +55,8 @@ __global__ void attend(const __grid_constant__ Attention attention, const TokenR
 
 void attend_plainly(const Queue& queue, const Attention& attention, const TokenRow* tokens, int rows) {
   const dim3 blocks(rows, attention.heads);
-  if (attention.cache.head_dim <= 4 * kLanes) return launch<attend<4>>(queue, blocks, kWarps * kLanes, 0, attention, tokens);
+  if (attention.cache.head_dim <= 4 * kLanes)
+    return launch<attend<4>>(queue, blocks, kWarps * kLanes, 0, attention, tokens);
   launch<attend<32>>(queue, blocks, kWarps * kLanes, 0, attention, tokens);
 }
 

@@ -21,7 +21,8 @@ __global__ void convolve_runs(const __grid_constant__ Convolution c, const Seque
 #pragma unroll(kLength <= 4 ? kLength : 1)
   for (int j = 0; j < kLength; ++j) {
     taps[j] = j < missing ? 0 : c.taps[channel * c.length + j - missing];
-    if (j >= missing && j < kLength - 1 && first == 0 && sequence.position != 0) inputs[j] = state[(j - missing) * c.width];
+    if (j >= missing && j < kLength - 1 && first == 0 && sequence.position != 0)
+      inputs[j] = state[(j - missing) * c.width];
   }
   wait_for_previous_kernel();
 #pragma unroll(kLength <= 4 ? kLength + kRun : 1)
@@ -55,7 +56,9 @@ __global__ void recur_by_token(const __grid_constant__ DeltaRule rule, const Seq
   const SequenceRows sequence = sequences[blockIdx.z];
   const int lane = threadIdx.x % kLanes, head = blockIdx.y, key_head = key_head_of(rule, head);
   const int first = (blockIdx.x * kWarps + threadIdx.x / kLanes) * kColumns;
-  const auto exists = [&](int column, int i) { return first + column < rule.value_dim && i * kLanes + lane < rule.key_dim; };
+  const auto exists = [&](int column, int i) {
+    return first + column < rule.value_dim && i * kLanes + lane < rule.key_dim;
+  };
   float* stored = state_of(rule, sequence.sequence, head, first) + lane;
   const float log_rate = rule.log_rate[head], a_bias = rule.a_bias[head];
 
@@ -78,9 +81,9 @@ __global__ void recur_by_token(const __grid_constant__ DeltaRule rule, const Seq
     for (int column = 0; column < kColumns; ++column) {
       v[column] = first + column < rule.value_dim ? values_of(rule, row, head)[first + column] : 0;
     }
-    const Gates gates =
-        gates_of(load(rule.a, index_of(rule.a, row, head)), load(rule.b, index_of(rule.b, row, head)), log_rate, a_bias);
-    const auto dot = [](const float(&x)[kEach], const float(&y)[kEach]) {
+    const Gates gates = gates_of(load(rule.a, index_of(rule.a, row, head)), load(rule.b, index_of(rule.b, row, head)),
+                                 log_rate, a_bias);
+    const auto dot = [](const float (&x)[kEach], const float (&y)[kEach]) {
       float sum = 0;
 #pragma unroll
       for (int i = 0; i < kEach; ++i) sum += x[i] * y[i];
@@ -104,7 +107,8 @@ __global__ void recur_by_token(const __grid_constant__ DeltaRule rule, const Seq
   }
 #pragma unroll
   for (int n = 0; n < kColumns * kEach; ++n) {
-    if (exists(n / kEach, n % kEach)) stored[n / kEach * rule.key_dim + n % kEach * kLanes] = state[n / kEach][n % kEach];
+    if (exists(n / kEach, n % kEach))
+      stored[n / kEach * rule.key_dim + n % kEach * kLanes] = state[n / kEach][n % kEach];
   }
 }
 

@@ -17,7 +17,9 @@ __device__ inline Gates gates_of(float a, float b, float log_rate, float a_bias)
   return {expf(-expf(log_rate) * softplus), 1 / (1 + expf(-b))};
 }
 
-__device__ inline int key_head_of(const DeltaRule& rule, int head) { return (head + rule.head_offset) / rule.heads_per_key; }
+__device__ inline int key_head_of(const DeltaRule& rule, int head) {
+  return (head + rule.head_offset) / rule.heads_per_key;
+}
 
 __device__ inline const float* queries_of(const DeltaRule& rule, int row, int key_head) {
   return static_cast<const float*>(rule.qkv.data) + index_of(rule.qkv, row, key_head * rule.key_dim);
@@ -30,7 +32,8 @@ __device__ inline const float* values_of(const DeltaRule& rule, int row, int hea
 }
 
 __device__ inline float* state_of(const DeltaRule& rule, int sequence, int head, int column) {
-  return rule.state.data + sequence * rule.state.pitch + (static_cast<size_t>(head) * rule.value_dim + column) * rule.key_dim;
+  return rule.state.data + sequence * rule.state.pitch +
+         (static_cast<size_t>(head) * rule.value_dim + column) * rule.key_dim;
 }
 
 }  // namespace yoke::cuda

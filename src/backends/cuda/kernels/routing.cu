@@ -14,7 +14,9 @@ __global__ void choose(const Route route) {
     for (int i = 0; i < (kEach <= 16 ? kEach : pieces(route.experts, kLanes)); ++i) action(i, i * kLanes + lane);
   };
   float scores[kEach], biases[kEach], largest = -INFINITY, total = 0;
-  each([&](int i, int id) { biases[i] = route.selection_bias != nullptr && id < route.experts ? route.selection_bias[id] : 0; });
+  each([&](int i, int id) {
+    biases[i] = route.selection_bias != nullptr && id < route.experts ? route.selection_bias[id] : 0;
+  });
   const float* logits = static_cast<const float*>(route.logits.data) + index_of(route.logits, blockIdx.x, 0);
   wait_for_previous_kernel();
   each([&](int i, int id) { scores[i] = id < route.experts ? logits[id] * route.logit_scale : -INFINITY; });

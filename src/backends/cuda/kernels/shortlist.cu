@@ -32,7 +32,8 @@ struct Row {
 };
 
 __device__ inline Row row_at(View logits, int width, int first_token, const ShortlistRequest* requests) {
-  return {static_cast<const float*>(logits.data) + index_of(logits, blockIdx.y, 0), width, first_token, requests[blockIdx.y]};
+  return {static_cast<const float*>(logits.data) + index_of(logits, blockIdx.y, 0), width, first_token,
+          requests[blockIdx.y]};
 }
 
 // A warp for each group.

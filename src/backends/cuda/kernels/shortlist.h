@@ -5,7 +5,7 @@
 
 namespace yoke::cuda {
 
-// The `count` best tokens by logit + temperature * noise, with the Sampler's noise under `key`. 0 asks for none.
+// See Sampler::Narrowing.
 struct ShortlistRequest {
   uint64_t key;
   float temperature;

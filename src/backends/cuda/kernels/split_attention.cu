@@ -36,12 +36,14 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Atten
   const int line_count = min(kLines, lines.count() - work.first_line);
   if (line_count <= 0) return wait_for_previous_kernel();
 
-  const int end = lines.position(work.first_line + kLines - 1) + 1, first_run = lines.first_key(work.first_line) / kKeys;
+  const int end = lines.position(work.first_line + kLines - 1) + 1,
+            first_run = lines.first_key(work.first_line) / kKeys;
   const int runs = pieces(end, kKeys) - first_run, share = pieces(runs, gridDim.x);
   const int begin_key = (first_run + blockIdx.x * share + warp_index) * kKeys;
   const int end_key = min(end, (first_run + (static_cast<int>(blockIdx.x) + 1) * share) * kKeys);
   const int turns = max(pieces(end_key - begin_key, kWarps * kKeys), 0);
-  const uint32_t queries = shared_address(shared), ring = queries + kLines * kPitch + warp_index * kStages * kStageBytes;
+  const uint32_t queries = shared_address(shared),
+                 ring = queries + kLines * kPitch + warp_index * kStages * kStageBytes;
 
   // Lane i finds the keys of turn i, and of every 32nd after it.
   const auto find = [&](int turn) {
@@ -50,7 +52,8 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Atten
   };
   const std::byte* found = find(lane);
   const auto keys_of = [&](int turn) {
-    return reinterpret_cast<const std::byte*>(__shfl_sync(kWholeWarp, reinterpret_cast<uint64_t>(found), turn % kLanes));
+    return reinterpret_cast<const std::byte*>(
+        __shfl_sync(kWholeWarp, reinterpret_cast<uint64_t>(found), turn % kLanes));
   };
   const auto fill = [&](int turn) {
     if (turn < turns) {
@@ -90,7 +93,9 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Atten
   }
 
   // Each warp's result takes the place of its ring.
-  const auto result_of = [&](int w) { return reinterpret_cast<float*>(shared + kLines * kPitch + w * kStages * kStageBytes); };
+  const auto result_of = [&](int w) {
+    return reinterpret_cast<float*>(shared + kLines * kPitch + w * kStages * kStageBytes);
+  };
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     float* line = result_of(warp_index) + (half * 8 + lane / 4) * kFloats;
@@ -102,7 +107,8 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Atten
     if (lane % 4 == 0) line[kDim] = warp.largest[0][half], line[kDim + 1] = warp.totals[0][half * 2];
   }
   __syncthreads();
-  float* out = partials + ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x) * kLines * kFloats;
+  float* out = partials +
+               ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x) * kLines * kFloats;
   for (int i = threadIdx.x; i < line_count * kDim / 4; i += kThreads) {
     const int line = i / (kDim / 4), column = i % (kDim / 4) * 4;
     float top = -INFINITY, total = 0;
@@ -185,9 +191,9 @@ int most_blocks(const Queue& queue, int sequences) { return queue.multiprocessor
 }  // namespace
 
 size_t attention_partials(const Queue& queue, const Attention& attention, int sequences, int tokens) {
-  const size_t blocks = std::max<size_t>(
-      most_blocks(queue, sequences),
-      static_cast<size_t>(sequences) * blocks_for_one_part(attention, std::min(tokens, kShortTokens)));
+  const size_t blocks =
+      std::max<size_t>(most_blocks(queue, sequences),
+                       static_cast<size_t>(sequences) * blocks_for_one_part(attention, std::min(tokens, kShortTokens)));
   size_t floats = 0;
   with_padded_dim(attention.cache.head_dim, [&](auto dim) { floats = blocks * kLines * partial_floats(dim.value); });
   return floats;
@@ -202,7 +208,8 @@ void attend_in_parts(const Queue& queue, const Attention& attention, SequenceLis
     launch<attend<dim.value>>(queue, dim3(parts, height, sequences.count), kThreads, shared_bytes, attention,
                               sequences.entries, partials);
     const int lines = std::min(kLines, sequences.most_tokens * attention.heads_per_kv);
-    launch<join<dim.value>>(queue, dim3(lines * dim.value / kJoinColumns, height, sequences.count), kJoinColumns / 8 * kLanes, 0, attention, sequences.entries,
+    launch<join<dim.value>>(queue, dim3(lines * dim.value / kJoinColumns, height, sequences.count),
+                            kJoinColumns / 8 * kLanes, 0, attention, sequences.entries,
                             static_cast<const float*>(partials), parts);
   });
 }

@@ -3,7 +3,6 @@
 // with weights while the kernels before this one still run.
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "backends/cuda/kernels/products.cuh"
 
@@ -31,7 +30,6 @@ struct Jobs {
 struct Division {
   int passes_per_job;
   int steps;  // In a pass. Each is a chunk for every warp.
-  int ahead;  // Steps to ask the L2 cache for, beyond the ring, while the previous kernel runs.
 };
 
 __device__ inline bool is_routed(const Product& product) { return product.routing.routes.data != nullptr; }
@@ -61,7 +59,8 @@ __device__ inline void find_jobs(const Product& product, Jobs& jobs) {
     for (int first = 0; first < pairs; first += kLanes) {
       const int pair = first + lane, expert = pair < pairs ? expert_of(product.routing, pair) : -1;
       const unsigned held = __ballot_sync(kWholeWarp, expert >= 0);
-      const int before = count + __popc(held & ((1U << lane) - 1)), place = expert >= 0 ? before : pairs - 1 - (pair - before);
+      const int before = count + __popc(held & ((1U << lane) - 1)),
+                place = expert >= 0 ? before : pairs - 1 - (pair - before);
       if (pair < pairs) jobs.pairs[place] = pair, jobs.experts[place] = expert;
       count += __popc(held);
     }
@@ -75,7 +74,8 @@ __device__ inline void zero_absent_pairs(const Product& product, const Jobs& job
   const Part& part = product.parts[0];
   for (int i = jobs.count + threadIdx.x / kLanes; i < product.tokens * product.routing.chosen; i += kWarps) {
     const size_t first = output_index(product.routing, part, jobs.pairs[i]);
-    for (int row = blockIdx.x * kLanes + threadIdx.x % kLanes; row < part.rows; row += gridDim.x * kLanes) store(part.out, first + row, 0);
+    for (int row = blockIdx.x * kLanes + threadIdx.x % kLanes; row < part.rows; row += gridDim.x * kLanes)
+      store(part.out, first + row, 0);
   }
 }
 
@@ -122,7 +122,9 @@ __global__ __maxnreg__(80) void stream(const __grid_constant__ Product product, 
             product.matrix.codes + pass.matrix_row * product.matrix.pitch + warp * reader.kChunkBytes,
             static_cast<const uint16_t*>(product.in.data) + index_of(product.in, token, swizzled_piece(lane) * 8)};
   };
-  const auto has_work = [&](const Cursor& at) { return static_cast<unsigned>(at.column) < static_cast<unsigned>(columns); };
+  const auto has_work = [&](const Cursor& at) {
+    return static_cast<unsigned>(at.column) < static_cast<unsigned>(columns);
+  };
   const auto advance = [&](Cursor& at) {
     at.column += kStepColumns, at.weights += kStepBytes;
     if (at.column >= division.steps * kStepColumns) at = start_of(at.pass + 1);
@@ -152,10 +154,8 @@ __global__ __maxnreg__(80) void stream(const __grid_constant__ Product product, 
 
   Cursor scout = cursor;
 #pragma unroll 1
-  for (int i = 0; i < kDepth + division.ahead; ++i, advance(scout)) {
-    if (!has_work(scout)) continue;
-    if (i < kDepth) load_weights(scout, i * R::kSlotBytes);
-    if (i >= kDepth) reader.template read<kOctets>(scout.weights, kOctets, 0, [](int, const std::byte* from) { prefetch(from); });
+  for (int i = 0; i < kDepth; ++i, advance(scout)) {
+    if (has_work(scout)) load_weights(scout, i * R::kSlotBytes);
   }
   wait_for_inputs();
 #pragma unroll 1
@@ -193,7 +193,8 @@ __global__ __maxnreg__(80) void stream(const __grid_constant__ Product product, 
           return read_fragment<kCodec>(codes + i * T::kCodeBytes, scales + i * T::kScaleBytes, lane, has_f16_scales);
         };
 #pragma unroll
-        for (int i = 0; i < kOctets; i += 2) accumulate<kCodec>(sums[i / 2], fragment(i), fragment(i + 1), inputs, input_sums);
+        for (int i = 0; i < kOctets; i += 2)
+          accumulate<kCodec>(sums[i / 2], fragment(i), fragment(i + 1), inputs, input_sums);
       }
       __syncwarp();
       if ((column += kStepColumns) >= division.steps * kStepColumns) break;
@@ -202,7 +203,8 @@ __global__ __maxnreg__(80) void stream(const __grid_constant__ Product product, 
     // The warps add up through the slot that they have just used, while the others go on loading.
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
-      reinterpret_cast<float2*>(own_ring + slot)[i * kLanes + lane] = {sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]};
+      reinterpret_cast<float2*>(own_ring + slot)[i * kLanes + lane] = {sums[i / 2][i % 2 * 2],
+                                                                       sums[i / 2][i % 2 * 2 + 1]};
     }
     __syncthreads();
     if (const int token = lane % 4 * 2; octet < kOctets && token < tokens) {
@@ -230,8 +232,6 @@ __global__ __maxnreg__(80) void stream(const __grid_constant__ Product product, 
   }
 }
 
-int tuning(const char* name, int fallback) { const char* v = getenv(name); return v ? atoi(v) : fallback; }
-
 struct Variant {
   int octets, depth, slot_bytes;
   void (*launch)(const Queue&, const Product&, Division, int shared_bytes);
@@ -252,7 +252,8 @@ constexpr auto variants() {
   } else if constexpr (Traits<c>::kCodeBytes == 512) {
     return std::array{kVariant<c, 2, 5>, kVariant<c, 4, 3>, kVariant<c, 6, 2>, kVariant<c, 8, 2>, kVariant<c, 2, 2>};
   } else {
-    return std::array{kVariant<c, 2, 6>, kVariant<c, 4, 4>, kVariant<c, 5, 4>, kVariant<c, 8, 3>, kVariant<c, 12, 2>, kVariant<c, 6, 2>};
+    return std::array{kVariant<c, 2, 6>, kVariant<c, 4, 4>,  kVariant<c, 5, 4>,
+                      kVariant<c, 8, 3>, kVariant<c, 12, 2>, kVariant<c, 6, 2>};
   }
 }
 
@@ -260,14 +261,18 @@ constexpr auto variants() {
 template <size_t kCount>
 Variant choose(const Queue& queue, const Product& product, const std::array<Variant, kCount>& all) {
   const Routing& routing = product.routing;
-  const int jobs = routing.routes.data == nullptr ? 1 : pieces(product.tokens * routing.chosen * routing.experts, routing.all_experts);
+  const int jobs = routing.routes.data == nullptr
+                       ? 1
+                       : pieces(product.tokens * routing.chosen * routing.experts, routing.all_experts);
   const auto cost = [&](const Variant& variant) {
-    const bool fits = kWarps * variant.depth * variant.slot_bytes + static_cast<int>(sizeof(Jobs)) <= queue.shared_bytes;
+    const bool fits =
+        kWarps * variant.depth * variant.slot_bytes + static_cast<int>(sizeof(Jobs)) <= queue.shared_bytes;
     if (!fits || (product.gated && variant.octets % 2 != 0)) return INT_MAX;
     const int passes = pieces(jobs * pieces(product.rows / 8, variant.octets), queue.multiprocessors);
     return passes * (variant.octets + 1);
   };
-  return *std::min_element(all.begin(), all.end(), [&](const Variant& a, const Variant& b) { return cost(a) < cost(b); });
+  return *std::min_element(all.begin(), all.end(),
+                           [&](const Variant& a, const Variant& b) { return cost(a) < cost(b); });
 }
 
 }  // namespace
@@ -279,11 +284,10 @@ bool can_stream(const Product& product) {
 void stream_product(const Queue& queue, const Product& product) {
   with_codec(product.matrix.codec, [&](auto codec) {
     const Variant variant = choose(queue, product, variants<codec.value>());
-    const int step_bytes = kWarps * variant.octets * Traits<codec.value>::kBytes;
-    const Division division{pieces(product.rows / 8, variant.octets), pieces(product.matrix.columns, kWarps * kChunk),
-                            (product.routing.routes.data != nullptr ? tuning("T_RAHEAD", 0) : tuning("T_AHEAD", 0)) * 1024 / step_bytes};
+    const Division division{pieces(product.rows / 8, variant.octets), pieces(product.matrix.columns, kWarps * kChunk)};
     // Asking for over half of the shared memory keeps two blocks from landing on one multiprocessor.
-    variant.launch(queue, product, division, std::max(kWarps * variant.depth * variant.slot_bytes, queue.shared_bytes / 2 + 1024));
+    variant.launch(queue, product, division,
+                   std::max(kWarps * variant.depth * variant.slot_bytes, queue.shared_bytes / 2 + 1024));
   });
 }
 

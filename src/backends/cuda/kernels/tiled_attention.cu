@@ -11,15 +11,17 @@ constexpr int threads_of(int dim) { return kLines / 16 / tiles_of(dim) * kLanes;
 // The grid is (KV heads, runs of lines, sequences). A page's values load while its keys are scored, and the next
 // page's keys while the values are added.
 template <int kDim>
-__global__ __launch_bounds__(threads_of(kDim), kDim == 256 ? 1 : 2) void attend(
-    const __grid_constant__ Attention attention, const SequenceRows* sequences) {
+__global__ __launch_bounds__(threads_of(kDim),
+                             kDim == 256 ? 1 : 2) void attend(const __grid_constant__ Attention attention,
+                                                              const SequenceRows* sequences) {
   constexpr int kTiles = tiles_of(kDim), kThreads = threads_of(kDim), kPitch = pitch_of(kDim);
   extern __shared__ __align__(128) std::byte shared[];
   begin_kernel();
   const Lines lines{attention, sequences[blockIdx.z], static_cast<int>(blockIdx.x)};
   const int first_line = (gridDim.y - 1 - blockIdx.y) * kLines;  // The longest work goes first.
   if (first_line >= lines.count()) return;
-  const int lane = threadIdx.x % kLanes, warp_line = threadIdx.x / kLanes * kTiles * 16, own_line = first_line + warp_line;
+  const int lane = threadIdx.x % kLanes, warp_line = threadIdx.x / kLanes * kTiles * 16,
+            own_line = first_line + warp_line;
   const int head_dim = attention.cache.head_dim, end = lines.position(first_line + kLines - 1) + 1;
   // All of this warp's lines see the keys between these two.
   const int seen_from = lines.first_key(own_line + kTiles * 16 - 1), seen_to = lines.position(own_line) + 1;

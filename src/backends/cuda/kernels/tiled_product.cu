@@ -18,7 +18,8 @@ constexpr int stage_bytes(Codec codec) { return kInputBytes + kWarps * warp_byte
 __device__ inline void finish(const Product& product, const float* row_scales, int item, int octet, int row_in_octet,
                               float first, float second) {
   const int row = first_row_of(product, octet) + row_in_octet, next = first_row_of(product, octet + 1) + row_in_octet;
-  if (product.gated) return store_product(product, item, row, silu(first * row_scales[row]) * second * row_scales[next]);
+  if (product.gated)
+    return store_product(product, item, row, silu(first * row_scales[row]) * second * row_scales[next]);
   store_product(product, item, row, first * row_scales[row]);
   if (next < product.rows) store_product(product, item, next, second * row_scales[next]);
 }
@@ -34,8 +35,8 @@ __global__ __launch_bounds__(kThreads, 2) void tiled(const __grid_constant__ Pro
   begin_kernel();
   const bool is_routed = sorted.tiles != nullptr;
   const int first_token = blockIdx.x * kTileTokens;
-  const ExpertTile tile = is_routed ? sorted.tiles[blockIdx.x]
-                                    : ExpertTile{0, first_token, min(kTileTokens, product.tokens - first_token)};
+  const ExpertTile tile =
+      is_routed ? sorted.tiles[blockIdx.x] : ExpertTile{0, first_token, min(kTileTokens, product.tokens - first_token)};
   if (tile.count == 0) return;
   const auto item = [&](int i) { return is_routed ? sorted.pairs[tile.first + i] : tile.first + i; };
 
@@ -44,7 +45,8 @@ __global__ __launch_bounds__(kThreads, 2) void tiled(const __grid_constant__ Pro
   const int all_chunks = pieces(columns, kChunk), per_part = pieces(all_chunks, gridDim.z);
   const int first_chunk = blockIdx.z * per_part, chunks = min(per_part, all_chunks - first_chunk);
   const size_t expert_row = static_cast<size_t>(tile.expert) * product.rows;
-  const std::byte* weights = product.matrix.codes + (expert_row + first_row_of(product, first_octet)) * product.matrix.pitch;
+  const std::byte* weights =
+      product.matrix.codes + (expert_row + first_row_of(product, first_octet)) * product.matrix.pitch;
   const OctetReader<kCodec> reader(product);
   const uint16_t* inputs[2];  // This thread copies a piece of two tokens. Absent ones repeat the last.
 #pragma unroll
@@ -145,7 +147,9 @@ int resident_blocks(const Queue& queue) { return 2 * queue.multiprocessors; }
 
 }  // namespace
 
-size_t partial_sums(const Queue& queue) { return static_cast<size_t>(resident_blocks(queue)) * kTileRows * kTileTokens; }
+size_t partial_sums(const Queue& queue) {
+  return static_cast<size_t>(resident_blocks(queue)) * kTileRows * kTileTokens;
+}
 
 void tiled_product(const Queue& queue, const Product& product, SortedPairs sorted, float* partials) {
   constexpr int kFewestChunks = 4;
@@ -157,7 +161,8 @@ void tiled_product(const Queue& queue, const Product& product, SortedPairs sorte
     launch<tiled<codec.value>>(queue, dim3(token_tiles, row_tiles, parts), kThreads,
                                stages(codec.value) * stage_bytes(codec.value), product, sorted, partials);
   });
-  if (parts > 1) launch<add_partials>(queue, dim3(product.tokens, row_tiles), kTileRows / 2, 0, product, partials, parts);
+  if (parts > 1)
+    launch<add_partials>(queue, dim3(product.tokens, row_tiles), kTileRows / 2, 0, product, partials, parts);
 }
 
 }  // namespace yoke::cuda
