@@ -29,13 +29,15 @@ const char* openai_type(int status) {
 
 }  // namespace
 
-ApiError ApiError::context_overflow(Api api, size_t prompt_tokens, size_t context) {
-  return {400, "context_length_exceeded",
-          api == Api::anthropic
-              ? fmt::format("prompt is too long: {} tokens > {} maximum", prompt_tokens, context)
-              : fmt::format("This model's maximum context length is {} tokens. However, your messages resulted in {} "
-                            "tokens. Please reduce the length of the messages.",
-                            context, prompt_tokens)};
+ApiError ApiError::context_overflow(Api api, size_t prompt_tokens, size_t context, bool is_estimate) {
+  const std::string message =
+      api == Api::anthropic
+          ? fmt::format("prompt is too long: {} tokens > {} maximum", prompt_tokens, context)
+          : fmt::format(
+                "This model's maximum context length is {} tokens. However, your messages resulted in {} "
+                "tokens. Please reduce the length of the messages.",
+                context, prompt_tokens);
+  return {400, "context_length_exceeded", is_estimate ? message + " (The count is an estimate.)" : message};
 }
 
 ApiError ApiError::current() {

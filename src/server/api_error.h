@@ -18,7 +18,7 @@ class ApiError : public Error {
       : Error(message), status_(status), code_(std::move(code)) {}
 
   // In the words by which the API's clients know that they should compact their conversation.
-  static ApiError context_overflow(Api api, size_t prompt_tokens, size_t context);
+  static ApiError context_overflow(Api api, size_t prompt_tokens, size_t context, bool is_estimate);
   // From the exception being handled.
   static ApiError current();
 

@@ -18,6 +18,8 @@ inline constexpr size_t kMostChoices = 64;
 using RawPrompt = std::variant<std::string, std::vector<TokenId>>;
 
 struct ApiRequest {
+  Api api = Api::openai;  // Whose errors the client expects.
+
   // Either a chat-completions body, of which ChatAdapter::prepare says what counts, or raw prompts. With neither, the
   // reply is empty.
   std::shared_ptr<Json> chat;

@@ -41,12 +41,12 @@ HttpResponse Delivery::respond(Prompter& prompter, Service& service) {
     return start(prompter, service);
   } catch (const std::exception&) {
     error_ = ApiError::current();
-    return error_response(*error_, client_.api);
+    return error_response(*error_, translation_.request.api);
   }
 }
 
 HttpResponse Delivery::start(Prompter& prompter, Service& service) {
-  generation_.emplace(translation_, client_.api, prompter, service);
+  generation_.emplace(translation_, prompter, service);
   HttpResponse response;
   if (translation_.request.streams) {
     response.content_type = "text/event-stream";
@@ -77,7 +77,7 @@ bool Delivery::stream(const SendBytes& send) {
     return send(translation_.writer->take_output());
   }
   // Under the status 200, clients would take the error for a reply. A broken body makes them try again.
-  send(dump_json(error_->body(client_.api)));
+  send(dump_json(error_->body(translation_.request.api)));
   return false;
 }
 

@@ -21,7 +21,6 @@ class Delivery : public std::enable_shared_from_this<Delivery> {
   };
 
   struct Client {
-    Api api = Api::openai;
     std::function<bool()> has_left;
     Seconds keep_alive{1};
   };

@@ -5,16 +5,11 @@
 
 namespace yoke::server {
 
-Generation::Generation(Translation& translation, Api api, Prompter& prompter, Service& service)
-    : writer_(*translation.writer) {
+Generation::Generation(Translation& translation, Prompter& prompter, Service& service) : writer_(*translation.writer) {
   ApiRequest& request = translation.request;
-  const std::vector<Prompt> prompts = prompter.make_prompts(request);
+  const std::vector<Prompt> prompts = prompter.make_prompts(request, service.context());
   for (const Prompt& prompt : prompts) {
-    const size_t tokens = prompt.tokens.size();
-    if (tokens > service.context()) throw ApiError::context_overflow(api, tokens, service.context());
-    prompt_tokens_ += tokens;
-  }
-  for (const Prompt& prompt : prompts) {
+    prompt_tokens_ += prompt.tokens.size();
     for (size_t copy = 0; copy < request.copies; ++copy) {
       Request order = request.settings;
       order.prompt = prompt.tokens;

@@ -14,7 +14,7 @@ namespace yoke::server {
 class Generation {
  public:
   // Submits the jobs, or throws. `translation` must outlive it.
-  Generation(Translation& translation, Api api, Prompter& prompter, Service& service);
+  Generation(Translation& translation, Prompter& prompter, Service& service);
 
   // Passes on the events that have come, waiting up to `timeout` for one. Throws an ApiError if a job fails.
   void advance(Seconds timeout);

@@ -32,6 +32,10 @@ size_t common_length(const auto& one, const auto& other) { return std::ranges::m
 
 bool is_system_message(const Json& message) { return message["role"] == "system" || message["role"] == "developer"; }
 
+void require_room(const Prompt& prompt, Api api, size_t context) {
+  if (prompt.tokens.size() > context) throw ApiError::context_overflow(api, prompt.tokens.size(), context, false);
+}
+
 void start_reply(PreparedChat& chat, const std::string& start) {
   ReplyRules& rules = chat.rules;
   if (rules.format.calls == ReplyFormat::Calls::channels || rules.needs_grammar()) {
@@ -63,15 +67,30 @@ std::string Prompter::describe() const {
   return adapter_ ? adapter_->format().describe() : "only /v1/completions works, as " + template_fault_;
 }
 
-std::vector<Prompt> Prompter::make_prompts(ApiRequest& request) const {
-  if (const std::shared_ptr<Json> chat = std::move(request.chat)) return {make_chat_prompt(*chat, request.reply_start)};
+std::vector<Prompt> Prompter::make_prompts(ApiRequest& request, size_t context) const {
+  if (const std::shared_ptr<Json> chat = std::move(request.chat)) return {make_chat_prompt(*chat, request, context)};
   std::vector<Prompt> prompts;
   for (const RawPrompt& raw : request.raw_prompts) {
     const auto* text = std::get_if<std::string>(&raw);
+    if (text != nullptr) refuse_vast_text(*text, request.api, context);
     prompts.push_back({.tokens = text != nullptr ? text_.encode_raw_prompt(*text) : std::get<std::vector<TokenId>>(raw),
                        .is_continued = true});
+    require_room(prompts.back(), request.api, context);
   }
   return prompts;
+}
+
+// Tokenizing the largest body takes seconds and a gigabyte. This reads only until the answer is beyond doubt.
+void Prompter::refuse_vast_text(std::string_view text, Api api, size_t context) const {
+  constexpr size_t kPieceBytes = 1 << 16, kUsualBytesPerToken = 8;
+  if (text.size() / kUsualBytesPerToken <= context) return;
+  for (size_t read = 0, tokens = 0; text.size() - read > 2 * kPieceBytes;) {
+    size_t end = read + kPieceBytes;
+    while ((text[end] & 0xC0) == 0x80) --end;
+    tokens += tokenizer().encode(text.substr(read, end - read)).size();
+    read = end;
+    if (tokens / 2 > context) throw ApiError::context_overflow(api, tokens * text.size() / read, context, true);
+  }
 }
 
 std::shared_ptr<Constraint> Prompter::make_constraint(const Prompt& prompt) const {
@@ -79,7 +98,7 @@ std::shared_ptr<Constraint> Prompter::make_constraint(const Prompt& prompt) cons
   return matcher ? std::make_shared<GrammarConstraint>(std::move(matcher)) : nullptr;
 }
 
-Prompt Prompter::make_chat_prompt(Json& chat, const std::string& reply_start) const {
+Prompt Prompter::make_chat_prompt(Json& chat, const ApiRequest& request, size_t context) const {
   if (!adapter_) throw UsageError(template_fault_);
   check_chat_request(chat);
   Json arguments = parse_json(template_arguments_, "the template's arguments");
@@ -88,10 +107,12 @@ Prompt Prompter::make_chat_prompt(Json& chat, const std::string& reply_start) co
   calls_.restore(chat["messages"]);
 
   PreparedChat prepared = adapter_->prepare(chat);
-  if (!reply_start.empty()) start_reply(prepared, reply_start);
+  if (!request.reply_start.empty()) start_reply(prepared, request.reply_start);
+  refuse_vast_text(prepared.prompt.text, request.api, context);
   Prompt prompt{.tokens = tokenizer().encode(prepared.prompt),
                 .rules = std::move(prepared.rules),
-                .is_continued = !reply_start.empty()};
+                .is_continued = !request.reply_start.empty()};
+  require_room(prompt, request.api, context);
   prompt.branch_points = find_branch_points(chat, prepared.prompt, prompt.tokens);
   return prompt;
 }

@@ -33,13 +33,14 @@ class Prompter {
   // For the log: how the model's replies are read.
   std::string describe() const;
 
-  // Uses up the request's chat.
-  std::vector<Prompt> make_prompts(ApiRequest& request) const;
+  // Uses up the request's chat. Throws an ApiError for a prompt of more than `context` tokens.
+  std::vector<Prompt> make_prompts(ApiRequest& request, size_t context) const;
   // Null if the reply is free.
   std::shared_ptr<Constraint> make_constraint(const Prompt& prompt) const;
 
  private:
-  Prompt make_chat_prompt(Json& chat, const std::string& reply_start) const;
+  Prompt make_chat_prompt(Json& chat, const ApiRequest& request, size_t context) const;
+  void refuse_vast_text(std::string_view text, Api api, size_t context) const;
   std::vector<size_t> find_branch_points(Json& chat, const MarkedText& text, const std::vector<TokenId>& tokens) const;
 
   ModelText text_;

@@ -97,9 +97,7 @@ HttpResponse Router::refuse(const HttpRequest& request, int status, const std::s
 HttpResponse Router::generate(HttpRequest& request, const Route& route) {
   Translation translation = translate(route.dialect, std::exchange(request.body, {}), options_.defaults);
   if (const Health now = health(); now.state != Health::State::ok) throw Unavailable(now.reason);
-  const Delivery::Client client{.api = route.dialect == translate_message ? Api::anthropic : Api::openai,
-                                .has_left = request.client_has_left,
-                                .keep_alive = options_.keep_alive};
+  const Delivery::Client client{.has_left = request.client_has_left, .keep_alive = options_.keep_alive};
   const auto report = [this, request](const Delivery::Outcome& outcome) {
     if (outcome.first_token_s) metrics_.count_first_token(*outcome.first_token_s);
     record(request, outcome.status, outcome.summary);
@@ -109,8 +107,8 @@ HttpResponse Router::generate(HttpRequest& request, const Route& route) {
 
 HttpResponse Router::count_tokens(const HttpRequest& request) {
   Translation translation = translate(translate_message, request.body, options_.defaults);
-  return {.body =
-              fmt::format(R"({{"input_tokens":{}}})", prompter_.make_prompts(translation.request)[0].tokens.size())};
+  return {.body = fmt::format(R"({{"input_tokens":{}}})",
+                              prompter_.make_prompts(translation.request, SIZE_MAX)[0].tokens.size())};
 }
 
 HttpResponse Router::list_models(const HttpRequest& /*request*/) { return {.body = describe_models(card_)}; }

@@ -195,6 +195,8 @@ def test_a_prompt_past_the_context_gets_each_apis_own_error(server):
             assert caught.value.code == "context_length_exceeded"
         with pytest.raises(anthropic.BadRequestError, match=rf"prompt is too long: 20\d\d tokens > {CONTEXT} maximum"):
             server.anthropic.messages.create(model="any", stream=stream, messages=long, max_tokens=1)
+    vast = server.json(PLAIN, {"prompt": "€" * 2_000_000}, 400)["error"]["message"]
+    assert "resulted in 6000000 tokens" in vast and "estimate" in vast
     assert server.anthropic.messages.count_tokens(model="any", messages=long).input_tokens > CONTEXT
     assert server.recorded("prompt") == []
     server.json(PLAIN, {"prompt": "x" * CONTEXT, "max_tokens": 32_000})

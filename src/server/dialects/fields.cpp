@@ -118,6 +118,8 @@ std::vector<Field> items_of(const Field& array) {
 
 std::string text_of(const Field& field) { return field.value != nullptr ? field.text() : ""; }
 
+bool is_empty(const Field& field) { return field.is(Type::string) ? field.text().empty() : field.size() == 0; }
+
 bool is_set(const Field& flag) {
   flag.allow(Type::boolean);
   return flag.value != nullptr && flag.value->get<bool>();
@@ -155,8 +157,7 @@ void skip_tool(const std::string& type, ApiRequest& request) {
 void refuse_members(const Field& object, std::initializer_list<const char*> keys) {
   for (const char* key : keys) {
     const Field field = inside(object, key);
-    const Json* value = field.value;
-    if (value == nullptr || value->empty() || *value == false || *value == 0 || *value == "") continue;
+    if (is_empty(field) || *field.value == false || *field.value == 0) continue;
     fail<UsageError>("{} is not supported; leave it out", field.path);
   }
 }

@@ -18,6 +18,7 @@ using Type = Json::value_t;
 Field inside(const Field& object, const char* key);
 std::vector<Field> items_of(const Field& array);
 std::string text_of(const Field& field);
+bool is_empty(const Field& field);  // Of a string, an array or an object.
 bool is_set(const Field& flag);
 std::optional<size_t> count_of(const Field& field, size_t least, size_t most);
 

@@ -137,6 +137,7 @@ Translation translate_message(Json& body, const Defaults& defaults) {
   const Field fields{&body};
   refuse_members(fields, {"container", "mcp_servers"});
   ApiRequest request = read_settings(fields, fields.member("max_tokens"), fields.member("stop_sequences"), defaults);
+  request.api = Api::anthropic;
   request.call_id_prefix = "toolu_";
 
   const Field turns = fields.member("messages");

@@ -152,7 +152,7 @@ Translation translate_response(Json& body, const Defaults& defaults) {
                       .summarises_reasoning = inside(fields.member("reasoning"), "summary").value != nullptr};
   request.chat = std::make_shared<Json>(RequestReader(request, style).read_chat(fields));
   // Codex probes a server with an empty input.
-  if (const Json& input = *fields.member("input").value; input.empty() || input == "") request.chat.reset();
+  if (is_empty(fields.member("input"))) request.chat.reset();
 
   Json echo = {{"model", defaults.model_name},
                {"tools", Json::array()},
