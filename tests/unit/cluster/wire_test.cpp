@@ -12,7 +12,7 @@ using namespace std::string_literals;
 
 // No field has its default, and FieldsAre stops compiling when a struct gains one.
 const Load kLoad{{"a folder", "config.json", "{\0}"s, true, "nvfp4", {{"a", {1.5F, 2}}, {"b", {}}}},
-                 {3, {4, 9}, {2, 4}, {0.25, 3}, {1, 2}, {4, 5}, ExpertPlacement::split, false},
+                 {3, {4, 9}, {2, 4}, {0.25, 3}, {1, 2}, {4, 5}, ExpertPlacement::split, false, Peers::absent},
                  {0, 1},
                  {4, 5},
                  "cpu",
@@ -44,7 +44,7 @@ TEST(Wire, ALoadSurvives) {
   const auto load = std::get<Load>(decode_head_message(encode(HeadMessage(kLoad))));
   EXPECT_THAT(load, FieldsAre(FieldsAre("a folder", "config.json", "{\0}"s, true, "nvfp4", kLoad.model.magnitudes),
                               FieldsAre(3, Range{4, 9}, Range{2, 4}, ElementsAre(0.25, 3), Range{1, 2}, Range{4, 5},
-                                        ExpertPlacement::split, false),
+                                        ExpertPlacement::split, false, Peers::absent),
                               Range{0, 1}, Range{4, 5}, "cpu",
                               FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12), 13), true, 2,
                                         ElementsAre(5, 6))));
