@@ -1,4 +1,4 @@
-"""Runs the report's workload on a GPU and prints each figure beside the limit that the same card shows in the same run."""
+"""Runs the report's workload on a GPU and prints each figure beside the limit that the card shows in the same run."""
 
 import argparse
 import json

@@ -69,7 +69,8 @@ std::map<Value, Shape> products_of(const std::string& name, size_t share_of, int
 }
 
 void measure(const std::string& name, size_t share_of, int tokens) {
-  const Stream stream(gpu_of_rank(0));
+  if (find_cuda_devices().gpus.empty()) fail("there is no GPU to measure: {}", find_cuda_devices().fault);
+  const Stream stream(0);
   if (!Blas::is_available()) fail("cuBLASLt was not found");
   Blas blas(stream);
   const Memory weights = random_values(stream, 0.02F), in = random_values(stream, 1.7F);
@@ -90,7 +91,7 @@ void measure(const std::string& name, size_t share_of, int tokens) {
     }
   });
   fmt::print("{{\"device\": \"{}\", \"memory_bytes\": {}, \"read_bytes_per_s\": {}, \"products_s\": {}}}\n",
-             describe_gpu(0), find_cuda_devices().memory_bytes, 8 * kBufferBytes / read_s, products_s);
+             describe_gpu(0), find_cuda_devices().gpus[0].installed_bytes, 8 * kBufferBytes / read_s, products_s);
 }
 
 }  // namespace

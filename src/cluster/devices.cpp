@@ -1,6 +1,7 @@
 #include "cluster/devices.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
@@ -13,7 +14,7 @@ constexpr bool kHasCuda = YOKE_HAS_CUDA, kHasMlx = YOKE_HAS_MLX;
 
 CudaDevices cuda_devices() {
   if constexpr (kHasCuda) return find_cuda_devices();
-  return {0, "nvcc was not found when this build was configured"};
+  return {{}, "nvcc was not found when this build was configured"};
 }
 
 // A rank knows only its own device and team, so all are asked.
@@ -36,10 +37,10 @@ MlxLink agree_on_mlx_link(bool is_mlx, Range team, Group& group) {
 }  // namespace
 
 std::string resolve_device(std::string_view name) {
-  if (name == "cuda" && cuda_devices().count == 0) {
-    fail<UsageError>("cannot use the device 'cuda': {}; choose auto or cpu", cuda_devices().description);
+  if (name == "cuda" && cuda_devices().gpus.empty()) {
+    fail<UsageError>("cannot use the device 'cuda': {}; choose auto or cpu", cuda_devices().fault);
   }
-  if (name == "cuda" || (name == "auto" && cuda_devices().count != 0)) return "cuda";
+  if (name == "cuda" || (name == "auto" && !cuda_devices().gpus.empty())) return "cuda";
   if (name == "auto" || name == "cpu") {
     default_cpu_instruction_set();  // Refuses a bad YOKE_ISA before any rank starts.
     return "cpu";
@@ -53,38 +54,66 @@ std::string resolve_device(std::string_view name) {
 std::string describe_devices() {
   std::string devices = fmt::format("cpu ({})", default_cpu_instruction_set());
   if constexpr (kHasCuda) {
-    const CudaDevices found = cuda_devices();
-    devices += found.count != 0 ? ", " + found.description : fmt::format(", cuda (unusable: {})", found.description);
+    const CudaDevices& found = find_cuda_devices();
+    for (const CudaDevices::Gpu& gpu : found.gpus)
+      devices += fmt::format(", cuda ({}, {})", gpu.name, describe_cuda_libraries());
+    if (found.gpus.empty()) devices += fmt::format(", cuda (unusable: {})", found.fault);
   }
   if constexpr (kHasMlx) devices += ", " + describe_mlx();
   return devices;
 }
 
+std::vector<Card> cards_of(std::string_view device) {
+  std::vector<Card> cards;
+  if constexpr (kHasCuda) {
+    for (const CudaDevices::Gpu& gpu : device == "cuda" ? find_cuda_devices().gpus : std::vector<CudaDevices::Gpu>()) {
+      cards.push_back({gpu.name, gpu.uuid});
+    }
+  }
+  return cards;
+}
+
 uint64_t device_memory(std::string_view device) {
-  if (device != "cuda") return 0;
-  // The driver, the libraries and a chunk's activations take the rest.
-  const uint64_t installed = cuda_devices().memory_bytes;
-  return installed -
-         std::clamp<uint64_t>(installed / 12, std::min<uint64_t>(installed / 2, 1'500'000'000), 7'000'000'000);
+  if constexpr (kHasCuda) {
+    if (device == "cuda") {
+      uint64_t least = UINT64_MAX;
+      for (const CudaDevices::Gpu& gpu : find_cuda_devices().gpus) {
+        // For the driver, the libraries and a chunk's activations.
+        const uint64_t reserved = std::clamp<uint64_t>(gpu.installed_bytes / 12, 1'500'000'000, 7'000'000'000);
+        const uint64_t free = free_cuda_memory(gpu);
+        least = std::min(least, free - std::min(reserved, free / 2));
+      }
+      return std::max<uint64_t>(least, 1);
+    }
+  }
+  return 0;
 }
 
 size_t preferred_step_tokens(std::string_view device) {
   if (device != "cuda") return 512;
-  const uint64_t installed_gib = cuda_devices().memory_bytes >> 30;
+  const uint64_t installed_gib =
+      std::ranges::min(cuda_devices().gpus, {}, &CudaDevices::Gpu::installed_bytes).installed_bytes >> 30;
   return installed_gib >= 64 ? 8192 : installed_gib >= 20 ? 2048 : 1024;
+}
+
+std::string on_card(std::string_view device, size_t card) {
+  return card == 0 ? std::string(device) : fmt::format("{}:{}", device, card);
 }
 
 std::unique_ptr<Backend> make_backend(std::string_view device, const Program& program, const WeightSource& weights,
                                       const BackendOptions& options, Group& group) {
-  const std::string resolved = resolve_device(device);
+  const std::string resolved = resolve_device(device.substr(0, device.find(':')));
   [[maybe_unused]] const MlxLink link = agree_on_mlx_link(resolved == "mlx", program.share.team, group);
+  int card = 0;
+  if (const size_t colon = device.find(':'); colon != std::string_view::npos)
+    std::from_chars(device.data() + colon + 1, device.data() + device.size(), card);
   CudaIdentity own_gpu;
   if constexpr (kHasCuda) {
-    if (resolved == "cuda") own_gpu = cuda_identity(group.rank());
+    if (resolved == "cuda") own_gpu = cuda_identity(card);
   }
   const std::vector<CudaIdentity> gpus = ask_every_rank(group, own_gpu);
   if constexpr (kHasCuda) {
-    if (resolved == "cuda") return make_cuda_backend(program, weights, options, group, gpus);
+    if (resolved == "cuda") return make_cuda_backend(program, weights, options, group, card, gpus);
   }
   if constexpr (kHasMlx) {
     if (resolved == "mlx") return make_mlx_backend(program, weights, options, group, link);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "program/backend.h"
 
@@ -14,7 +15,20 @@ std::string resolve_device(std::string_view name);
 // What this build can run on here, such as "cpu (AVX2)".
 std::string describe_devices();
 
-// The free memory of a resolved device that has its own, in bytes; 0 for one that uses the host's.
+// One of several GPUs that a device stands for.
+struct Card {
+  std::string name, id;
+
+  bool operator==(const Card&) const = default;
+  void fields(auto& visit) { visit(name, id); }
+};
+
+// Those of a resolved device; none if it is not a GPU.
+std::vector<Card> cards_of(std::string_view device);
+// How a Load names one of them.
+std::string on_card(std::string_view device, size_t card);
+
+// The bytes that weights and cache may take on each card of a resolved device; 0 if it uses the host's memory.
 uint64_t device_memory(std::string_view device);
 
 // The prefill chunk at which a resolved device is near its full speed.

@@ -151,7 +151,7 @@ def test_nccl_or_whichever_is_faster(gpu, models, monkeypatch, tmp_path, name, w
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_lost_peer_leaves_no_kernel_waiting(gpu, models, fault):
+def test_a_lost_peer_is_named_and_leaves_the_gpu_usable(gpu, models, fault):
     command = ["benchmark", "--model", models["dense"], "--random-weights", "-p", 4, "-g"]
     with Run(*command, 60000, "--nodes", 2, "--device", "cuda,cpu", "--threads", 2) as running:
         running.wait_for_output()

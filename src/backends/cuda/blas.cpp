@@ -16,6 +16,7 @@ constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 struct Functions {
   SharedLibrary library{fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR)};
   decltype(cublasLtCreate)* create = YOKE_FIND(cublasLtCreate);
+  decltype(cublasLtGetVersion)* version = YOKE_FIND(cublasLtGetVersion);
   decltype(cublasLtDestroy)* destroy = YOKE_FIND(cublasLtDestroy);
   decltype(cublasLtGetStatusString)* describe = YOKE_FIND(cublasLtGetStatusString);
   decltype(cublasLtMatmulDescInit_internal)* init_product = YOKE_FIND(cublasLtMatmulDescInit_internal);
@@ -56,7 +57,9 @@ struct Blas::State {
   std::map<std::array<int, 8>, cublasLtMatmulAlgo_t> algorithms{};
 };
 
-bool Blas::is_available() { return functions().library.is_whole(); }
+bool Blas::is_available() { return !acts_modestly() && functions().library.is_whole(); }
+
+size_t Blas::version() { return functions().version(); }
 
 Blas::Blas(const Stream& stream) : state_(new State{stream.get()}) {
   const Functions& f = functions();

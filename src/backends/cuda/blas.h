@@ -11,6 +11,7 @@ class Blas {
  public:
   // Opens the library if this machine has it.
   static bool is_available();
+  static size_t version();
 
   explicit Blas(const Stream& stream);
   Blas(const Blas&) = delete;

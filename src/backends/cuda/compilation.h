@@ -14,7 +14,7 @@
 namespace yoke::cuda {
 
 struct Compilation {
-  Compilation(Program compiled, const WeightSource& source, BackendOptions backend_options, Group& own_group,
+  Compilation(Program compiled, const WeightSource& source, BackendOptions backend_options, Group& own_group, int gpu,
               std::span<const CudaIdentity> identities);
 
   size_t most_rows(Rows rows) const {

@@ -1,16 +1,18 @@
 #include "backends/cuda/cuda_backend.h"
 
+#include <algorithm>
+
 #include "backends/cuda/compilation.h"
 
 namespace yoke {
 namespace cuda {
 
 Compilation::Compilation(Program compiled, const WeightSource& source, BackendOptions backend_options, Group& own_group,
-                         std::span<const CudaIdentity> identities)
+                         int gpu, std::span<const CudaIdentity> identities)
     : program(std::move(compiled)),
       options(std::move(backend_options)),
       group(own_group),
-      stream(gpu_of_rank(group.rank())),
+      stream(gpu),
       weights(program, source, stream),
       cache(options.limits, group.rank(), stream),
       batch(options.limits, stream),
@@ -56,7 +58,10 @@ class Graph {
     graph_.reset(graph);
   }
 
-  void run(Compilation& c) const {
+  Clock::time_point last_run() const { return last_run_; }
+
+  void run(Compilation& c) {
+    last_run_ = Clock::now();
     check(cudaGraphLaunch(graph_.get(), c.stream.get()), "launching a graph");
     c.exchanger.keep(appointments_);
   }
@@ -64,13 +69,14 @@ class Graph {
  private:
   std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> graph_{nullptr, cudaGraphExecDestroy};
   std::vector<Exchanger::Appointment> appointments_;
+  Clock::time_point last_run_;
 };
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const Program& program, const WeightSource& weights, const BackendOptions& options, Group& group,
+  CudaBackend(const Program& program, const WeightSource& weights, const BackendOptions& options, Group& group, int gpu,
               std::span<const CudaIdentity> identities)
-      : c_(program, weights, options, group, identities) {
+      : c_(program, weights, options, group, gpu, identities) {
     for (const Operation& operation : c_.program.operations) {
       std::visit(
           [this](const auto& each) {
@@ -82,8 +88,8 @@ class CudaBackend final : public Backend {
           operation);
     }
     c_.fuser.flush();
-    c_.schedule.allocate();
     c_.cache.allocate();
+    c_.schedule.allocate();  // Last, since the plan has not counted it.
     c_.weights.load(weights);
   }
 
@@ -123,7 +129,9 @@ class CudaBackend final : public Backend {
         !c_.exchanger.allows_graph(shape.tokens)) {
       return c_.schedule.run(c_.batch);
     }
-    if (graphs_.size() == kMostGraphs && !graphs_.contains(shape)) graphs_.clear();
+    if (graphs_.size() == kMostGraphs && !graphs_.contains(shape)) {
+      graphs_.erase(std::ranges::min_element(graphs_, {}, [](const auto& entry) { return entry.second.last_run(); }));
+    }
     graphs_.try_emplace(shape, c_).first->second.run(c_);
   }
 
@@ -134,10 +142,14 @@ class CudaBackend final : public Backend {
 }  // namespace
 }  // namespace cuda
 
+std::string describe_cuda_libraries() {
+  return cuda::Blas::is_available() ? fmt::format("cuBLASLt {}", cuda::Blas::version()) : "no cuBLASLt";
+}
+
 std::unique_ptr<Backend> make_cuda_backend(const Program& program, const WeightSource& weights,
-                                           const BackendOptions& options, Group& group,
+                                           const BackendOptions& options, Group& group, int gpu,
                                            std::span<const CudaIdentity> identities) {
-  return std::make_unique<cuda::CudaBackend>(program, weights, options, group, identities);
+  return std::make_unique<cuda::CudaBackend>(program, weights, options, group, gpu, identities);
 }
 
 }  // namespace yoke

@@ -5,19 +5,27 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "program/backend.h"
 
 namespace yoke {
 
 struct CudaDevices {
-  size_t count = 0;
-  std::string description;    // Of the first, such as "cuda (NVIDIA H100)"; or why there is none.
-  uint64_t memory_bytes = 0;  // Of the smallest.
+  struct Gpu {
+    std::string name, uuid;
+    uint64_t installed_bytes = 0;
+  };
+  std::vector<Gpu> gpus;
+  std::string fault;  // Why there are none.
 };
 
-// What this machine has. It starts no context, so it takes no memory on a device.
+// What this machine has. None of these three starts a context, so they take no memory on a device.
 const CudaDevices& find_cuda_devices();
+// At this moment or, without NVIDIA's management library, all that is installed.
+uint64_t free_cuda_memory(const CudaDevices::Gpu& gpu);
+// Such as "cuBLASLt 130100". The order of its sums may differ between versions.
+std::string describe_cuda_libraries();
 
 // Tells the GPUs of a Group apart. All zeros stands for a rank on another kind of device.
 struct CudaIdentity {
@@ -27,12 +35,11 @@ struct CudaIdentity {
   bool operator==(const CudaIdentity&) const = default;
 };
 
-// A machine's ranks take its GPUs in turn.
-CudaIdentity cuda_identity(size_t rank);
+CudaIdentity cuda_identity(int gpu);
 
 // `identities` has one for each rank of the group.
 std::unique_ptr<Backend> make_cuda_backend(const Program& program, const WeightSource& weights,
-                                           const BackendOptions& options, Group& group,
+                                           const BackendOptions& options, Group& group, int gpu,
                                            std::span<const CudaIdentity> identities);
 
 }  // namespace yoke

@@ -44,7 +44,11 @@ bool has_a_gpu_for_each(std::span<const CudaIdentity> team) {
 
 Exchanger::Exchanger(const Program& program, const BackendOptions& options, Group& group, const Stream& stream,
                      std::span<const CudaIdentity> identities)
-    : stream_(stream), precise_(options.precise), widest_(widest_exchange(program)), most_rows_(options.limits.tokens) {
+    : stream_(stream),
+      precise_(options.precise),
+      is_one_stage_(program.share.is_first_stage() && program.share.is_last_stage()),
+      widest_(widest_exchange(program)),
+      most_rows_(options.limits.tokens) {
   if (widest_ == 0) return;
   values_ = Memory::pinned(most_rows_ * widest_ * sizeof(float), "exchanges");
   flags_ = Memory::pinned(sizeof(HandOffFlags), "exchanges");
@@ -53,7 +57,7 @@ Exchanger::Exchanger(const Program& program, const BackendOptions& options, Grou
   // A kernel that waits would keep a shared GPU from the rank that it waits for.
   const std::string_view way = forced_way();
   const bool shares_gpu = std::ranges::count(identities, identities[group.rank()].gpu, &CudaIdentity::gpu) > 1;
-  uses_flags_ = way.empty() ? !shares_gpu : way != "wait";
+  uses_flags_ = way.empty() ? !shares_gpu && !stream.has_watchdog() : way != "wait";
 
   const Range team = program.share.team;
   if (!has_a_gpu_for_each(identities.subspan(team.begin, team.size()))) {
@@ -63,7 +67,8 @@ Exchanger::Exchanger(const Program& program, const BackendOptions& options, Grou
   std::array<float, 2> votes{way == "nccl" ? 1.0F : 0.0F, way == "flags" || way == "wait" ? 1.0F : 0.0F};
   group.all_sum(team, votes, SumPrecision::exact);
   if (votes[1] == 0) nccl_ = Nccl::join(group, team, stream);
-  if (way == "nccl" && nccl_ == nullptr) fail("YOKE_CUDA_EXCHANGE=nccl needs NCCL on every node, and none against it");
+  if (way == "nccl" && nccl_ == nullptr)
+    fail("YOKE_CUDA_EXCHANGE=nccl needs a working NCCL on every node, and none against it");
   nccl_for_small_ = nccl_for_large_ = nccl_ != nullptr;
   if (nccl_ != nullptr && votes[0] == 0) choose_where_nccl_is_faster(program, group);
 }
@@ -99,7 +104,8 @@ void Exchanger::choose_where_nccl_is_faster(const Program& program, Group& group
 
 bool Exchanger::allows_graph(int tokens) const {
   constexpr size_t kMostHandedValues = 1 << 18;  // Copy engines move more than this faster than a kernel does.
-  return widest_ == 0 || (uses_flags_ && tokens * widest_ <= kMostHandedValues);
+  const bool needs_no_host = widest_ == 0 || (is_one_stage_ && nccl_for_small_ && nccl_for_large_);
+  return needs_no_host || (uses_flags_ && tokens * widest_ <= kMostHandedValues);
 }
 
 Nccl* Exchanger::nccl_for(size_t values) const {
@@ -135,12 +141,13 @@ void Exchanger::keep(std::span<const Appointment> appointments) {
   uint32_t number = 0;
   for (const Appointment& appointment : appointments) {
     ++number;
+    const Clock::time_point start = Clock::now();
     const std::span blocks(flags.blocks, appointment.blocks);
     for (HandOffFlags::Block& block : blocks) {
       const auto has_come = [&] { return std::atomic_ref(block.arrived).load(std::memory_order_acquire) >= number; };
       for (size_t spins = 1; !has_come(); ++spins) {
         if (spins % (1 << 20) != 0) continue;
-        if (nccl_ != nullptr) nccl_->require_peers();
+        require_nccl_peers(start);
         if (stream_.is_idle() && !has_come()) fail("the GPU ended a Step without one of its hand-offs");
         std::this_thread::yield();
       }
@@ -154,13 +161,18 @@ void Exchanger::keep(std::span<const Appointment> appointments) {
   flags = {};
 }
 
+void Exchanger::require_nccl_peers(Clock::time_point waiting_since) const {
+  if (nccl_ == nullptr) return;
+  nccl_->require_peers();
+  const Seconds deadline = GroupOptions().deadline;
+  if (Clock::now() - waiting_since > deadline)
+    fail<PeerError>("a peer did not answer NCCL for {:.0f} s", deadline.count());
+}
+
 void Exchanger::wait() {
   if (nccl_ == nullptr) return stream_.wait();
-  const Seconds deadline = GroupOptions().deadline;
-  for (const Clock::time_point start = Clock::now(); !stream_.is_idle(); std::this_thread::yield()) {
-    nccl_->require_peers();
-    if (Clock::now() - start > deadline) fail<PeerError>("a peer did not answer NCCL for {:.0f} s", deadline.count());
-  }
+  for (const Clock::time_point start = Clock::now(); !stream_.is_idle(); std::this_thread::yield())
+    require_nccl_peers(start);
 }
 
 void Exchanger::release_kernels() {

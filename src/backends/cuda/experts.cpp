@@ -12,13 +12,11 @@ class ExpertProduct {
     const auto rows = static_cast<int>(c.program[ids[0]].row_count());
     product_ = {.rows = static_cast<int>(round_up(rows, 8)) * (gated ? 2 : 1), .gated = gated, .part_count = 1};
     product_.parts[0].rows = rows;
-    if (codec != Codec::general) {
+    if (codec == Codec::general) {
+      matrices_ = c.weights.keep<Matrix>(c.weights.place_apart(ids));
+    } else {
       product_.matrix = c.weights.stack(ids, codec);
-      return;
     }
-    std::vector<Matrix> matrices;
-    for (const MatrixId& id : ids) matrices.push_back(c.weights.stack({&id, 1}, codec));
-    matrices_ = c.weights.keep<Matrix>(matrices);
   }
 
   Product with(Routing routing, View in, View out, int tokens) const {

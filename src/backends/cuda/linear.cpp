@@ -49,8 +49,8 @@ class Linears {
  public:
   Linears(Compilation& c, std::vector<op::Linear> siblings, std::optional<op::Gate> gate)
       : c_(c), siblings_(std::move(siblings)), gate_(gate), rows_(c.program[siblings_[0].in].rows) {
-    std::vector<MatrixId> ids;
-    for (const op::Linear& linear : siblings_) ids.push_back(linear.weight);
+    std::vector<MatrixId> ids(siblings_.size());
+    std::ranges::transform(siblings_, ids.begin(), &op::Linear::weight);
     if (c.weights.find(ids[0]) == nullptr) c.weights.stack(ids, codec_for(c.program[ids[0]], c.options.precise));
     for (const MatrixId id : ids) placements_.push_back(c.weights.find(id));
     matrix_ = placements_[0]->matrix;

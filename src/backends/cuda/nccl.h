@@ -10,7 +10,7 @@ namespace yoke::cuda {
 // Sums over a team of GPUs, on a stream.
 class Nccl {
  public:
-  // Every member of the team calls it. They all get nothing if any lacks the library.
+  // Every member of the team calls it. They all get nothing if any lacks the library, or cannot connect in time.
   static std::unique_ptr<Nccl> join(Group& group, Range team, const Stream& stream);
   // Also ends any of its kernels that still wait for a peer.
   virtual ~Nccl() = default;

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "backends/cuda/cuda_backend.h"
+#include "backends/cuda/shared_library.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/hash.h"
@@ -24,25 +25,47 @@ int attribute_of(int gpu, cudaDeviceAttr attribute) {
   return value;
 }
 
+// As NVIDIA's tools spell it.
+std::string uuid_of(const cudaDeviceProp& properties) {
+  std::string text = "GPU";
+  for (size_t i = 0; i < sizeof properties.uuid.bytes; ++i) {
+    const bool begins_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+    text += fmt::format("{}{:02x}", begins_group ? "-" : "", static_cast<unsigned char>(properties.uuid.bytes[i]));
+  }
+  return text;
+}
+
 CudaDevices search_devices() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
-    return {0, fmt::format("no NVIDIA driver for CUDA {} or later was found", CUDART_VERSION / 1000)};
+    return {{}, fmt::format("no NVIDIA driver for CUDA {} or later was found", CUDART_VERSION / 1000)};
   }
-  if (status != cudaSuccess) return {0, cudaGetErrorString(status)};
-  CudaDevices devices{static_cast<size_t>(count), describe_gpu(0), UINT64_MAX};
+  if (status != cudaSuccess) return {{}, cudaGetErrorString(status)};
+  CudaDevices devices;
   for (int gpu = 0; gpu < count; ++gpu) {
     const cudaDeviceProp properties = properties_of(gpu);
     if (properties.major < 8) {
-      return {0,
+      return {{},
               fmt::format("the {} has compute capability {}.{}, and yoke needs 8.0; CUDA_VISIBLE_DEVICES can hide it",
                           properties.name, properties.major, properties.minor)};
     }
-    devices.memory_bytes = std::min<uint64_t>(devices.memory_bytes, properties.totalGlobalMem);
+    devices.gpus.push_back({properties.name, uuid_of(properties), properties.totalGlobalMem});
   }
   return devices;
 }
+
+// The few functions of NVML that we use. Each returns 0 on success.
+struct Management {
+  struct MemoryInfo {
+    uint64_t total, free, used;
+  };
+  SharedLibrary library{"libnvidia-ml.so.1"};
+  int (*start)() = library.find<int()>("nvmlInit_v2");
+  int (*find)(const char*, void**) = library.find<int(const char*, void**)>("nvmlDeviceGetHandleByUUID");
+  int (*memory)(void*, MemoryInfo*) = library.find<int(void*, MemoryInfo*)>("nvmlDeviceGetMemoryInfo");
+  bool is_ready = library.is_whole() && start() == 0;
+};
 
 }  // namespace
 
@@ -81,8 +104,8 @@ Stream::Stream(int gpu) : gpu_(gpu) {
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
   stream_.reset(stream);
   queue_ = {stream, attribute_of(gpu, cudaDevAttrMultiProcessorCount),
-            attribute_of(gpu, cudaDevAttrMaxSharedMemoryPerBlockOptin),
-            attribute_of(gpu, cudaDevAttrComputeCapabilityMajor) >= 9};
+            acts_modestly() ? kLeastSharedBytes : attribute_of(gpu, cudaDevAttrMaxSharedMemoryPerBlockOptin),
+            !acts_modestly() && was_compiled_to_overlap()};
 }
 
 void Stream::copy(void* to, const void* from, size_t bytes) const {
@@ -104,11 +127,9 @@ bool Stream::is_idle() const {
   return status == cudaSuccess;
 }
 
-int gpu_of_rank(size_t rank) {
-  const CudaDevices& devices = find_cuda_devices();
-  if (devices.count == 0) fail("cannot use --device cuda: {}", devices.description);
-  return static_cast<int>(rank % devices.count);
-}
+bool Stream::has_watchdog() const { return attribute_of(gpu_, cudaDevAttrKernelExecTimeout) != 0; }
+
+bool acts_modestly() { return std::getenv("YOKE_CUDA_MODEST") != nullptr; }
 
 std::string describe_gpu(int gpu) { return fmt::format("cuda ({})", properties_of(gpu).name); }
 
@@ -119,10 +140,19 @@ const CudaDevices& find_cuda_devices() {
   return kDevices;
 }
 
-CudaIdentity cuda_identity(size_t rank) {
+uint64_t free_cuda_memory(const CudaDevices::Gpu& gpu) {
+  static const cuda::Management kNvml;
+  void* handle = nullptr;
+  cuda::Management::MemoryInfo memory{};
+  const bool is_known =
+      kNvml.is_ready && kNvml.find(gpu.uuid.c_str(), &handle) == 0 && kNvml.memory(handle, &memory) == 0;
+  return is_known ? std::min(memory.free, gpu.installed_bytes) : gpu.installed_bytes;
+}
+
+CudaIdentity cuda_identity(int gpu) {
   const char* host = std::getenv("NCCL_HOSTID");
   CudaIdentity identity{.nccl_host = hash_text(host != nullptr ? host : "")};
-  std::ranges::copy(cuda::properties_of(cuda::gpu_of_rank(rank)).uuid.bytes, identity.gpu.begin());
+  std::ranges::copy(cuda::properties_of(gpu).uuid.bytes, identity.gpu.begin());
   return identity;
 }
 

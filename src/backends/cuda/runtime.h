@@ -39,6 +39,8 @@ class Stream {
   void copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t row_bytes, size_t rows) const;
   void wait() const;
   bool is_idle() const;
+  // Whether a display's watchdog ends kernels that run for seconds.
+  bool has_watchdog() const;
 
  private:
   int gpu_;
@@ -46,7 +48,9 @@ class Stream {
   std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)> stream_{nullptr, cudaStreamDestroy};
 };
 
-int gpu_of_rank(size_t rank);
 std::string describe_gpu(int gpu);
+
+// For tests: YOKE_CUDA_MODEST=1 makes any GPU do without cuBLASLt and all that the least of its kind lacks.
+bool acts_modestly();
 
 }  // namespace yoke::cuda

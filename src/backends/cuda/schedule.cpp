@@ -23,6 +23,7 @@ void Schedule::add(Rows rows, const std::vector<Buffer*>& buffers, Task task) {
 
 void Schedule::allocate() {
   std::vector<Tenancy*> all;
+  all.reserve(buffers_.size());
   for (Buffer& buffer : buffers_) all.push_back(&buffer);
   memory_ = Memory::on_device(assign_offsets(std::move(all)), "a chunk's activations");
   for (Buffer& buffer : buffers_) buffer.view.data = memory_.data() + buffer.offset;

@@ -38,6 +38,20 @@ Matrix row_by_row(WeightFormat format, size_t rows, size_t columns, size_t padde
           .scale_pitch = format.scale_bytes(padded_columns)};
 }
 
+Matrix shape_of(const Program& program, std::span<const MatrixId> stacked, Codec codec) {
+  const WeightSlice& first = program[stacked[0]];
+  size_t rows = 0;
+  for (const MatrixId id : stacked) rows += round_up(program[id].row_count(), 8);
+  const size_t padded_columns = round_up(first.columns.size(), kChunk);
+  Matrix matrix = row_by_row(first.format, rows, first.columns.size(), padded_columns);
+  matrix.codec = codec;
+  if (codec != Codec::general) {
+    matrix.pitch = padded_columns / kChunk * (octet_bytes(codec).codes + octet_bytes(codec).scales) / 8;
+    matrix.scale_pitch = 0;
+  }
+  return matrix;
+}
+
 // Some rows of one range of a slice, which travel together.
 struct Band {
   Weights::Placement* placement;
@@ -119,31 +133,43 @@ Weights::Weights(const Program& program, const WeightSource& source, const Strea
   stream.copy(vectors_.data(), all.data(), all.size() * sizeof(float));
 }
 
-Matrix Weights::stack(std::span<const MatrixId> ids, Codec codec) {
-  const WeightSlice& first = program_[ids[0]];
-  size_t rows = 0;
-  for (const MatrixId id : ids) rows += round_up(program_[id].row_count(), 8);
-  const size_t padded_columns = round_up(first.columns.size(), kChunk);
-  Matrix matrix = row_by_row(first.format, rows, first.columns.size(), padded_columns);
-  matrix.codec = codec;
-  if (codec != Codec::general) {
-    matrix.pitch = padded_columns / kChunk * (octet_bytes(codec).codes + octet_bytes(codec).scales) / 8;
-    matrix.scale_pitch = 0;
-  }
-  const bool is_short = codec != Codec::general && first.row_count() < kMostPassRows;
-  const int spare_rows = is_short ? kMostPassRows : 0;
-  const size_t bytes = lay_out(matrix, nullptr, spare_rows);
-  lay_out(matrix, owned_.emplace_back(Memory::on_device(bytes, "the next matrix")).data(), spare_rows);
-  check(cudaMemsetAsync(matrix.codes, 0, bytes, stream_.get()), "clearing memory");
+std::byte* Weights::allocate(size_t bytes) {
+  std::byte* data = owned_.emplace_back(Memory::on_device(bytes, "the next matrix")).data();
+  check(cudaMemsetAsync(data, 0, bytes, stream_.get()), "clearing memory");
+  return data;
+}
 
+void Weights::place(std::span<const MatrixId> ids, const Matrix& matrix) {
   int first_row = 0;
   for (const MatrixId id : ids) {
-    const size_t own_rows = program_[id].row_count();
+    const size_t rows = program_[id].row_count();
     by_id_[static_cast<size_t>(id)] =
-        &placements_.emplace_back(Placement{id, matrix, first_row, static_cast<int>(own_rows)});
-    first_row += static_cast<int>(round_up(own_rows, 8));
+        &placements_.emplace_back(Placement{id, matrix, first_row, static_cast<int>(rows)});
+    first_row += static_cast<int>(round_up(rows, 8));
   }
+}
+
+Matrix Weights::stack(std::span<const MatrixId> ids, Codec codec) {
+  Matrix matrix = shape_of(program_, ids, codec);
+  const bool is_short = codec != Codec::general && program_[ids[0]].row_count() < kMostPassRows;
+  const int spare_rows = is_short ? kMostPassRows : 0;
+  lay_out(matrix, allocate(lay_out(matrix, nullptr, spare_rows)), spare_rows);
+  place(ids, matrix);
   return matrix;
+}
+
+// In one allocation, since the driver rounds each up to 2 MiB.
+std::vector<Matrix> Weights::place_apart(std::span<const MatrixId> ids) {
+  std::vector<Matrix> matrices(ids.size());
+  size_t bytes = 0;
+  for (size_t i = 0; i < ids.size(); ++i)
+    bytes += lay_out(matrices[i] = shape_of(program_, ids.subspan(i, 1), Codec::general), nullptr);
+  std::byte* next = allocate(bytes);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    next += lay_out(matrices[i], next);
+    place(ids.subspan(i, 1), matrices[i]);
+  }
+  return matrices;
 }
 
 void Weights::load(const WeightSource& source) {

@@ -35,6 +35,8 @@ class Weights {
 
   // One matrix for slices of the same format and width. Each begins at a multiple of 8 rows.
   Matrix stack(std::span<const MatrixId> ids, Codec codec);
+  // A matrix of Codec::general for each slice, whatever their formats.
+  std::vector<Matrix> place_apart(std::span<const MatrixId> ids);
   // A constant that lives as long as the weights.
   template <class T>
   const T* keep(std::span<const T> values) {
@@ -46,6 +48,9 @@ class Weights {
   void load(const WeightSource& source);
 
  private:
+  std::byte* allocate(size_t bytes);
+  void place(std::span<const MatrixId> ids, const Matrix& matrix);
+
   const Program& program_;
   const Stream& stream_;
   Memory vectors_;

@@ -3,7 +3,9 @@
 
 #include <cmath>
 
+#include "backends/cuda/cuda_backend.h"
 #include "oracle/tiny_models.h"
+#include "unit/comm/ranks.h"
 #include "unit/cpu/trial.h"
 
 namespace yoke {
@@ -146,6 +148,32 @@ TEST(GpuSampling, DrawsWhatTheHostDraws) {
     }
     t.check(logits, script);
   }
+}
+
+TEST(GpuNorm, RowsWideEnoughForAClusterOrAWholeBlock) {
+  for (const size_t width : {1536, 1540, 5120, 16384, 20000}) {
+    SCOPED_TRACE(width);
+    Trial t;
+    const op::Norm norm{.gain = t.random_vector(width, -2, 2), .group = width, .epsilon = 1e-6F};
+    const Value stream = t.builder.mix(t.random_input(2 * width), t.builder.norm(t.random_input(2 * width), norm));
+    t.check(t.builder.mix(stream, t.builder.norm(stream, norm)), chunks({1, 3, 40}));
+  }
+}
+
+// A kernel that still waited would keep the back end's memory from being freed, and so hang the test.
+TEST(GpuExchanges, ALostPeerReleasesTheWaitingKernel) {
+  const RandomModel tiny(tiny_dense_configs()[0]);
+  const Program program = tiny.program({.layers = {0, 3}, .team = {0, 2}, .proportions = {1, 1}});
+  const Script script = chunks({1});
+  Groups groups = join(2, Transport::shm);
+  auto backend = make_cuda_backend(program, *tiny.weights, {script.limits()}, *groups[0], 0,
+                                   std::array{cuda_identity(0), CudaIdentity()});
+  groups[1].reset();
+  StepResult result;
+  EXPECT_THROW(backend->run(script.steps()[0], result), PeerError);
+  backend.reset();
+  Trial t;
+  t.check(t.random_input(5), script);
 }
 
 TEST(GpuWeights, ANanCodeIsRefusedByName) {

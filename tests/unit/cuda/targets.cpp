@@ -10,8 +10,7 @@ namespace {
 
 class NeedsGpu : public testing::Environment {
   void SetUp() override {
-    if (find_cuda_devices().count == 0)
-      GTEST_SKIP() << "There is no GPU to test on: " << find_cuda_devices().description;
+    if (find_cuda_devices().gpus.empty()) GTEST_SKIP() << "There is no GPU to test on: " << find_cuda_devices().fault;
   }
 };
 
@@ -22,7 +21,7 @@ const testing::Environment* const kNeedsGpu = testing::AddGlobalTestEnvironment(
 std::vector<Target> targets() {
   const auto make = [](const Program& program, const WeightSource& weights, const BackendOptions& options,
                        Group& group) {
-    return make_cuda_backend(program, weights, options, group, std::vector(group.size(), cuda_identity(0)));
+    return make_cuda_backend(program, weights, options, group, 0, std::vector(group.size(), cuda_identity(0)));
   };
   return {{"cuda, precise", make, true, 1}, {"cuda, fast", make, false, 1}};
 }

@@ -17,7 +17,7 @@ struct Attention {
 // Whether the two tensor-core kernels serve such heads. They need narrow queries and a narrow cache.
 constexpr bool suits_tensor_cores(size_t head_dim) { return head_dim % 8 == 0 && head_dim <= 256; }
 
-// For long sequences: a block takes 128 queries through all of their keys.
+// For long sequences: a block takes up to 128 queries through all of their keys.
 void attend_in_tiles(const Queue& queue, const Attention& attention, SequenceList sequences);
 
 // For short ones: the keys are split over all multiprocessors, and a second kernel joins the parts.

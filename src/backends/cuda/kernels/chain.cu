@@ -356,7 +356,11 @@ void run_chains(const Queue& queue, const Chains& all, int rows) {
   bool in_fours = true;
   for (int i = 0; i < all.count; ++i)
     span = std::max(span, all.chains[i].span), in_fours &= goes_in_fours(all, all.chains[i]);
-  if (!in_fours) return launch_chains<1, 8>(queue, all, rows, span, 1);
+  if (!in_fours && all.count == 1) return launch_chains<1, 8>(queue, all, rows, span, 1);
+  if (!in_fours) {
+    for (int i = 0; i < all.count; ++i) run_chains(queue, {1, {all.chains[i]}, all.cache, all.tokens}, rows);
+    return;
+  }
 
   // Few rows are spread thinly, for latency. Many give each thread several loads.
   constexpr int kMostThreads = 384;  // That fit beside a streaming product.

@@ -17,6 +17,12 @@ struct Queue {
   bool overlaps;     // Whether the device has dependent launches and clusters.
 };
 
+// For one block, on the least of the devices that we run on.
+inline constexpr int kLeastSharedBytes = 99 * 1024;
+
+// Whether the code that the current device runs was compiled with dependent launches and clusters.
+bool was_compiled_to_overlap();
+
 // Rows of activations, each aligned to 16 bytes.
 struct View {
   void* data = nullptr;

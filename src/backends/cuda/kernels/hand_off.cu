@@ -55,6 +55,12 @@ __global__ void place(View in, int width, View out, int first, int out_width) {
 
 }  // namespace
 
+bool was_compiled_to_overlap() {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, place), "loading a kernel");
+  return attributes.ptxVersion >= 90;
+}
+
 int hand_off_blocks(const HandOff& settings) {
   const int values = settings.rows * std::max(settings.in_width, settings.out_width);
   return std::clamp(pieces(values, 4 * kThreads), 1, kMostHandOffBlocks);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kWarps = 4, kThreads = kWarps * kLanes, kLines = 16, kKeys = 16, kJoinColumns = 32;
 
-constexpr int stages_of(int dim) { return dim == 256 ? 2 : 3; }
+constexpr int shared_bytes_of(int dim, int stages) { return (kLines + kWarps * stages * 2 * kKeys) * pitch_of(dim); }
 // A line's partial result is its unnormalised output, its largest score, the sum of its weights, and padding.
 constexpr int partial_floats(int dim) { return dim + 4; }
 
@@ -23,10 +23,10 @@ struct Work {
         first_line(blockIdx.y / attention.cache.kv_heads * kLines) {}
 };
 
-template <int kDim>
+template <int kDim, int kStages>
 __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Attention attention,
                                                    const SequenceRows* sequences, float* partials) {
-  constexpr int kStages = stages_of(kDim), kPitch = pitch_of(kDim), kStageBytes = 2 * kKeys * kPitch;
+  constexpr int kPitch = pitch_of(kDim), kStageBytes = 2 * kKeys * kPitch;
   constexpr int kFloats = partial_floats(kDim);
   extern __shared__ __align__(128) std::byte shared[];
   let_next_kernel_begin();
@@ -204,9 +204,15 @@ void attend_in_parts(const Queue& queue, const Attention& attention, SequenceLis
   const int height = blocks_for_one_part(attention, sequences.most_tokens);
   const int parts = std::max(most_blocks(queue, sequences.count) / (height * sequences.count), 1);
   with_padded_dim(attention.cache.head_dim, [&](auto dim) {
-    const size_t shared_bytes = (kLines + kWarps * stages_of(dim.value) * 2 * kKeys) * pitch_of(dim.value);
-    launch<attend<dim.value>>(queue, dim3(parts, height, sequences.count), kThreads, shared_bytes, attention,
-                              sequences.entries, partials);
+    constexpr int kDim = dim.value, kStages = kDim == 256 ? 2 : 3;
+    const dim3 blocks(parts, height, sequences.count);
+    if (shared_bytes_of(kDim, kStages) <= queue.shared_bytes) {
+      launch<attend<kDim, kStages>>(queue, blocks, kThreads, shared_bytes_of(kDim, kStages), attention,
+                                    sequences.entries, partials);
+    } else if constexpr (shared_bytes_of(kDim, kStages) > kLeastSharedBytes) {
+      launch<attend<kDim, kStages - 1>>(queue, blocks, kThreads, shared_bytes_of(kDim, kStages - 1), attention,
+                                        sequences.entries, partials);
+    }
     const int lines = std::min(kLines, sequences.most_tokens * attention.heads_per_kv);
     launch<join<dim.value>>(queue, dim3(lines * dim.value / kJoinColumns, height, sequences.count),
                             kJoinColumns / 8 * kLanes, 0, attention, sequences.entries,

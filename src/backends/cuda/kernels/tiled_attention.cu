@@ -3,18 +3,18 @@
 namespace yoke::cuda {
 namespace {
 
-constexpr int kLines = 128;
 // Registers hold two tiles of outputs for each warp, except of the widest heads.
 constexpr int tiles_of(int dim) { return dim == 256 ? 1 : 2; }
-constexpr int threads_of(int dim) { return kLines / 16 / tiles_of(dim) * kLanes; }
+constexpr int threads_of(int dim, int lines) { return lines / 16 / tiles_of(dim) * kLanes; }
+constexpr int shared_bytes_of(int dim, int lines) { return (lines + 2 * kPageKeys) * pitch_of(dim); }
 
 // The grid is (KV heads, runs of lines, sequences). A page's values load while its keys are scored, and the next
 // page's keys while the values are added.
-template <int kDim>
-__global__ __launch_bounds__(threads_of(kDim),
+template <int kDim, int kLines>
+__global__ __launch_bounds__(threads_of(kDim, kLines),
                              kDim == 256 ? 1 : 2) void attend(const __grid_constant__ Attention attention,
                                                               const SequenceRows* sequences) {
-  constexpr int kTiles = tiles_of(kDim), kThreads = threads_of(kDim), kPitch = pitch_of(kDim);
+  constexpr int kTiles = tiles_of(kDim), kThreads = threads_of(kDim, kLines), kPitch = pitch_of(kDim);
   extern __shared__ __align__(128) std::byte shared[];
   begin_kernel();
   const Lines lines{attention, sequences[blockIdx.z], static_cast<int>(blockIdx.x)};
@@ -64,14 +64,23 @@ __global__ __launch_bounds__(threads_of(kDim),
   }
 }
 
+template <int kDim, int kLines>
+void launch_tiles(const Queue& queue, const Attention& attention, SequenceList sequences) {
+  const dim3 blocks(attention.cache.kv_heads, pieces(sequences.most_tokens * attention.heads_per_kv, kLines),
+                    sequences.count);
+  launch<attend<kDim, kLines>>(queue, blocks, threads_of(kDim, kLines), shared_bytes_of(kDim, kLines), attention,
+                               sequences.entries);
+}
+
 }  // namespace
 
 void attend_in_tiles(const Queue& queue, const Attention& attention, SequenceList sequences) {
-  const dim3 blocks(attention.cache.kv_heads, pieces(sequences.most_tokens * attention.heads_per_kv, kLines),
-                    sequences.count);
   with_padded_dim(attention.cache.head_dim, [&](auto dim) {
-    const size_t shared_bytes = (kLines + 2 * kPageKeys) * pitch_of(dim.value);
-    launch<attend<dim.value>>(queue, blocks, threads_of(dim.value), shared_bytes, attention, sequences.entries);
+    if (shared_bytes_of(dim.value, 128) <= queue.shared_bytes) {
+      launch_tiles<dim.value, 128>(queue, attention, sequences);
+    } else if constexpr (shared_bytes_of(dim.value, 128) > kLeastSharedBytes) {
+      launch_tiles<dim.value, 64>(queue, attention, sequences);
+    }
   });
 }
 
