@@ -10,12 +10,11 @@ RankOutcome host_rank(Channel& head, const std::filesystem::path& program, const
   Outbox to_head(head, encode(RankMessage(Heartbeat())));
   std::string problem;  // The listener's, until the rank has ended.
   LocalRank rank(program, rank_arguments(store), [&](RankMessage message) {
+    const auto* failure = std::get_if<Failure>(&message);
+    // A rank whose peers were dismissed first may well complain. The news makes the head leave, so it goes last.
+    if (failure != nullptr && !has_head_left && problem.empty()) problem = failure->message;
     to_head.post(encode(message));
-    if (const auto* failure = std::get_if<Failure>(&message)) {
-      // A rank whose peers were dismissed first may well complain.
-      if (!has_head_left && problem.empty()) problem = failure->message;
-      to_head.finish();
-    }
+    if (failure != nullptr) to_head.finish();
   });
 
   const std::string heartbeat = encode(HeadMessage(Heartbeat()));
