@@ -72,6 +72,14 @@ def test_a_two_cable_mesh_by_peers_and_by_discovery(tmp_path, model, key, genera
             assert route in [f"{cable.address(host)}:7720" for cable in network.between(0, host)]
 
 
+def test_choosing_among_fast_routes_sends_little(tmp_path, model, key):
+    """The model is refused once the nodes are known, before any rank starts."""
+    with Network(2, cables=2, management=False) as network, nodes_on(network, [1], tmp_path, key, "--memory", "1KB"):
+        result = network.run(0, YOKE, *SHORT_REPLY, "--model", model, "--key-file", key, "--discover")
+        assert "does not fit" in only_error(result)
+        assert all(64e3 < cable.sent_bytes() < 3e6 for cable in network.cables)
+
+
 def test_a_ring_with_no_other_network(tmp_path, key, generate):
     """Host 2 has no link to the head, so a neighbour passes on its control channel and its weights."""
     with Network(4, topology="ring", management=False) as network, nodes_on(network, [1, 2, 3], tmp_path, key):

@@ -41,11 +41,11 @@ Introduction NodeClient::introduction(const std::string& device) { return ask<In
 std::vector<Sighting> NodeClient::neighbours() { return ask<Neighbours>(AskNeighbours()).nodes; }
 
 double NodeClient::measure_bytes_per_second() {
-  // The shorter messages open TCP's window, and use up whatever burst a shaped link allows.
+  // The shorter messages open TCP's window, and use up whatever burst a shaped link allows. The last takes 8 ms at
+  // 1 Gbit/s, which sets that well apart from the rates at which TLS is the limit.
   constexpr double kLongEnoughSeconds = 0.03;
-  constexpr size_t kLongest = 16 << 20;
-  double best = 0;
-  for (size_t bytes = 64 << 10; bytes <= kLongest; bytes *= 2) {
+  constexpr size_t kLongest = 1 << 20;
+  for (size_t bytes = kLongest / 16;; bytes *= 4) {
     const NodeRequest padding = Padding{std::string(bytes, '\0')};
     const auto time = [&] {
       const Clock::time_point start = Clock::now();
@@ -53,11 +53,9 @@ double NodeClient::measure_bytes_per_second() {
       return seconds_since(start);
     };
     double seconds = time();
-    if (seconds > kLongEnoughSeconds) seconds = std::min(seconds, time());  // Or was a machine busy?
-    best = static_cast<double>(bytes) / seconds;
-    if (seconds > kLongEnoughSeconds) break;
+    if (seconds > kLongEnoughSeconds || bytes == kLongest) seconds = std::min(seconds, time());  // Was a machine busy?
+    if (seconds > kLongEnoughSeconds || bytes == kLongest) return static_cast<double>(bytes) / seconds;
   }
-  return best;
 }
 
 std::unique_ptr<Channel> NodeClient::claim() && {

@@ -15,7 +15,7 @@ class NodeClient {
 
   Introduction introduction(const std::string& device);
   std::vector<Sighting> neighbours();
-  // Towards the node, from about a tenth of a second of sending.
+  // Towards the node, from about 2.5 MB, or less on a slow link.
   double measure_bytes_per_second();
   // Makes us the node's head, and returns the channel to our rank.
   std::unique_ptr<Channel> claim() &&;

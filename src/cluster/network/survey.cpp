@@ -73,18 +73,20 @@ void reach(Candidate& candidate, const ClusterKey& key) {
   if (routes.empty()) return;
   // Addresses that lead nowhere must not hold up those that answer.
   constexpr std::chrono::milliseconds kGlance{300};
+  const auto is_open = [](const Attempt& attempt) { return attempt.client.has_value(); };
   std::vector<Attempt> attempts;
   if (routes.size() > 1) attempts = try_routes(routes, key, kGlance);
-  if (std::ranges::all_of(attempts, &Attempt::is_unreachable)) attempts = try_routes(routes, key, kTimeToConnect);
+  // A refusal settles nothing, since that address may be another machine's too.
+  if (std::ranges::none_of(attempts, is_open)) attempts = try_routes(routes, key, kTimeToConnect);
 
   std::vector<Attempt*> open;
   for (Attempt& attempt : attempts) {
-    if (attempt.client) open.push_back(&attempt);
+    if (is_open(attempt)) open.push_back(&attempt);
   }
   if (open.empty()) {
     const Attempt& telling = *std::ranges::min_element(attempts, {}, &Attempt::is_unreachable);
     if (candidate.problem.empty() || !telling.is_unreachable) candidate.problem = telling.problem;
-    candidate.is_unreachable = telling.is_unreachable;
+    candidate.is_unreachable = std::ranges::any_of(attempts, &Attempt::is_unreachable);
     return;
   }
   Attempt& chosen = fastest(open);
