@@ -26,6 +26,11 @@ ClusterKey read_key_line() {
   return {decode_text(std::move(line), "standard input"), "standard input"};
 }
 
+void require_folder(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path, ignored)) fail<UsageError>("{} is not a folder", path);
+}
+
 void add_resource_flags(Flags& flags, NodeOptions& options) {
   flags.section("What to lend");
   flags.add("--device", "D", "As `yoke --version` lists them (default auto)", [&](const std::string& value) {
@@ -36,13 +41,16 @@ void add_resource_flags(Flags& flags, NodeOptions& options) {
   flags.add("--memory", "SIZE", "For weights and cache, like 512MB or 20GiB (default: the machine's)",
             [&](const std::string& value) { options.resources.memory = parse_byte_size(value); });
   flags.add("--cache-dir", "D", "Where received weights are kept (default ~/.cache/yoke)",
-            [&](const std::string& value) { options.store.cache_folder = value; });
+            [&](const std::string& value) {
+              std::error_code ignored;
+              if (std::filesystem::exists(value, ignored)) require_folder(value);
+              options.store.cache_folder = value;
+            });
   flags.add("--cache-size", "SIZE", "The most to keep there (default: half of the room on its disk)",
             [&](const std::string& value) { options.store.cache_bytes = parse_byte_size(value); });
   flags.add("--models", "D", "A checkpoint, or a folder of them, to read in place of receiving it; may be repeated",
             [&](const std::string& value) {
-              std::error_code ignored;
-              if (!std::filesystem::is_directory(value, ignored)) fail<UsageError>("{} is not a folder", value);
+              require_folder(value);
               options.store.model_folders.emplace_back(value);
             });
 }

@@ -148,7 +148,7 @@ def test_peers_that_are_no_nodes(node, model, key):
         assert f"{address}: it is not a yoke node" in error_of(*command, address)
     assert f"{address}: nothing listens there; start `yoke node`" in error_of(*command, address)
     assert "name each node once" in error_of(*command, f"{node.address},{node.address}")
-    for peers in ["", "a:", "a:65536", "a:b", "http://a:1", "a:1,,b:2"]:
+    for peers in ["", "a:", "7720", "a:65536", "a:b", "http://a:1", "a:1,,b:2"]:
         assert "--peers: found" in error_of(*command, peers, status=2), peers
 
 
@@ -257,6 +257,8 @@ def test_what_a_node_refuses_to_start_with(tmp_path, node, key):
     assert "cannot open" in refusal("--key-file", tmp_path / "absent")
     assert f"cannot listen on {node.address}" in refusal("--key-file", key, "--listen", node.address)
     assert "use only one" in refusal("--key-file", key, "--key-stdin", status=2)
+    for flag in ["--cache-dir", "--models"]:
+        assert f"{flag}: {key} is not a folder" in refusal("--key-file", key, flag, key, status=2)
     assert "--listen: found" in refusal("--listen", "127.0.0.1:x", status=2)
 
 

@@ -18,6 +18,8 @@ Endpoint parse_endpoint(std::string_view text) {
     is_valid = error == std::errc() && stop == end;
   }
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  // A port on its own would be taken for an address, written as one number.
+  if (text.find_first_not_of("0123456789") == std::string_view::npos) is_valid = false;
   if (!is_valid || host.empty() || host.find_first_of("[]/@ \t\r\n") != std::string_view::npos) {
     fail<UsageError>("found '{}'; expected HOST or HOST:PORT, such as 10.0.0.2:{}, with a port up to 65535", text,
                      kNodePort);
