@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import links
+import shipping
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 THREADS = 2
@@ -111,6 +112,8 @@ def main() -> None:
     bench.print_table()
     print()
     links.print_tables()
+    print()
+    shipping.print_table()
 
 
 if __name__ == "__main__":

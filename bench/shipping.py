@@ -58,7 +58,7 @@ def measure(model: Path, nodes: int, rate_mbit: int | None) -> str:
     return "| " + " | ".join(map(str, [*cells, f"{second / MB:.1f} MB"])) + " |"
 
 
-def main() -> None:
+def print_table() -> None:
     if reason := namespaces.why_unavailable():
         print(f"Skipped the shipping of weights: {reason}.")
         return
@@ -73,4 +73,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    print_table()
