@@ -36,6 +36,7 @@ NodeFlags::NodeFlags(Flags& flags, ClusterOptions& options) : options_(options),
   flags.add("--hostfile", "F", "Start nodes over ssh on the hosts of an MLX hostfile",
             [this](const std::string& value) {
               if (value.empty()) fail<UsageError>("found nothing; expected the path of a hostfile");
+              if (crew_) fail<UsageError>("the launcher has chosen the hosts already; give it the hostfile instead");
               hostfile_ = value;
             });
   flags.add("--device", "D", "auto, or as `yoke --version` lists them; a comma list gives one per local node",
@@ -50,14 +51,14 @@ NodeFlags::NodeFlags(Flags& flags, ClusterOptions& options) : options_(options),
             [&options](const std::string& value) { options.transport = parse_transport(value); });
 }
 
-Survey NodeFlags::survey() const {
+Survey NodeFlags::survey(bool needs_every_host) const {
   const bool uses_running_nodes = discovers_ || !peers_.empty();
   if (crew_ || !hostfile_.empty()) {
     if (uses_running_nodes) {
       fail<UsageError>("--peers and --discover use running nodes, but {} starts its own; use only one of them",
                        crew_ ? "the launcher" : "--hostfile");
     }
-    if (!crew_) crew_ = crew_from_hostfile(hostfile_);
+    if (!crew_) crew_ = crew_from_hostfile(hostfile_, needs_every_host);
     return survey_crew(crew_->roster());
   }
   const std::vector<Node> local = local_nodes(options_.layout.nodes, options_.devices);
@@ -69,18 +70,24 @@ Survey NodeFlags::survey_crew(const Roster& roster) const {
   std::vector<Node> local = local_nodes(roster.has_local_rank ? options_.layout.nodes : 0, options_.devices);
   for (Node& node : local) node.hints = roster.local_hints;
   std::vector<NamedPeer> peers;
+  std::vector<Survey::Absentee> unstarted;
   for (const CrewNode& node : roster.nodes) {
+    if (!node.problem.empty()) {
+      unstarted.push_back({node.name, node.problem});
+      continue;
+    }
     // These nodes have no command line but ours.
     NamedPeer& peer = peers.emplace_back(NamedPeer{.name = node.name, .hints = node.hints});
     if (options_.devices.size() == 1) peer.device = options_.devices.front();
     for (const std::string& address : node.addresses) peer.endpoints.push_back({address, node.port});
   }
-  if (peers.empty()) return {local};
-  return after(local, survey_nodes(peers, false, ClusterKey(roster.key, "the launcher")));
+  Survey found = survey_nodes(peers, false, ClusterKey(roster.key, "the launcher"));
+  found.absentees.insert(found.absentees.begin(), unstarted.begin(), unstarted.end());
+  return after(local, std::move(found));
 }
 
 std::vector<Node> NodeFlags::gather() const {
-  Survey found = survey();
+  Survey found = survey(/*needs_every_host=*/true);
   for (const Survey::Absentee& absentee : found.absentees) {
     if (absentee.is_named) fail("cannot use {}: {}", absentee.label, absentee.problem);
     log("Leaving out {}: {}", absentee.label, absentee.problem);

@@ -18,14 +18,15 @@ class NodeFlags {
   // In a rank of mpirun or srun other than the first, this serves as a node and does not return.
   NodeFlags(Flags& flags, ClusterOptions& options);
 
-  // The nodes on this machine, and then the others.
-  Survey survey() const;
+  // The nodes on this machine, and then the others, and those that cannot serve.
+  Survey survey() const { return survey(/*needs_every_host=*/false); }
   // The same, but throws unless every named node can serve, and discovery found some.
   std::vector<Node> gather() const;
   bool discovers() const { return discovers_; }
   bool has_started_nodes() const { return crew_ != nullptr; }
 
  private:
+  Survey survey(bool needs_every_host) const;
   Survey survey_crew(const Roster& roster) const;
 
   const ClusterOptions& options_;

@@ -1,70 +1,81 @@
 #include "cluster/child_process.h"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <csignal>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/platform.h"
+#include "cluster/pipe.h"
 
 namespace yoke {
 namespace {
 
-constexpr int kCouldNotStart = 127;
-
-// Between fork and exec, where only async-signal-safe calls are allowed.
-[[noreturn]] void become(const char* program, char* const* arguments, int socket, pid_t parent) {
-  die_with_parent_thread();
-  if (getppid() != parent) _exit(kCouldNotStart);
-  // Ctrl-C reaches the whole process group, and what it means is for the head to decide.
-  std::signal(SIGINT, SIG_IGN);
-  dup2(socket, STDIN_FILENO);
-  dup2(STDERR_FILENO, STDOUT_FILENO);  // Standard output holds the head's results and nothing else.
-  execv(program, arguments);
-  _exit(kCouldNotStart);
-}
-
-pid_t start(const std::filesystem::path& program, std::vector<std::string>& arguments, int socket) {
-  arguments.insert(arguments.begin(), program.string());
-  std::vector<char*> pointers(arguments.size() + 1);
-  for (size_t i = 0; i < arguments.size(); ++i) pointers[i] = arguments[i].data();
-  const pid_t parent = getpid(), child = fork();
-  if (child == 0) become(program.c_str(), pointers.data(), socket, parent);
-  if (child < 0) fail("cannot start {}: {}", program.string(), system_error_text());
-  return child;
-}
+constexpr int kFirstSignalStatus = 128;
 
 }  // namespace
 
-ChildProcess::ChildProcess(const std::filesystem::path& program, std::vector<std::string> arguments, Descriptor socket)
-    : id_(start(program, arguments, socket.number())) {}
+ChildProcess::ChildProcess(std::vector<std::string> command, const std::vector<int>& streams, Orphaned orphaned) {
+  std::vector<char*> words(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
+  const int stream_count = static_cast<int>(streams.size());
+  std::vector<Descriptor> sources;  // Out of the way of their destinations.
+  sources.reserve(streams.size());
+  for (const int stream : streams) sources.emplace_back(::fcntl(stream, F_DUPFD_CLOEXEC, stream_count));
+  const std::string complaint = fmt::format("cannot run {}; is it installed, and on the PATH?\n", command[0]);
+
+  const pid_t parent = ::getpid();
+  id_ = ::fork();
+  if (id_ < 0) fail("cannot start {}: {}", command[0], system_error_text());
+  if (id_ != 0) return;
+
+  // Between fork and exec, nothing may allocate or lock.
+  if (orphaned == Orphaned::dies) {
+    die_with_parent_thread();
+    if (::getppid() != parent) ::_exit(kCouldNotStart);
+  }
+  // Ctrl-C reaches the whole process group, and what it means is for the parent to decide.
+  std::signal(SIGINT, SIG_IGN);
+  for (int i = 0; i < stream_count; ++i) ::dup2(sources[i].number(), i);
+  ::execvp(words[0], words.data());
+  write_all(STDERR_FILENO, complaint);
+  ::_exit(kCouldNotStart);
+}
 
 ChildProcess::~ChildProcess() {
-  kill();
-  if (!reaped_) waitpid(id_, nullptr, 0);
+  signal(SIGKILL);
+  wait();
 }
 
-void ChildProcess::kill() {
+void ChildProcess::signal(int number) {
   const std::scoped_lock lock(mutex_);
-  if (!reaped_) ::kill(id_, SIGKILL);
+  if (!status_) ::kill(id_, number);
 }
 
-std::string ChildProcess::wait() {
-  siginfo_t end{};
-  while (waitid(P_PID, id_, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
-  }
+std::optional<int> ChildProcess::status() {
   const std::scoped_lock lock(mutex_);
-  waitpid(id_, nullptr, WNOHANG);
-  reaped_ = true;
-  exit_status_ = end.si_status;
-  if (end.si_code == CLD_KILLED || end.si_code == CLD_DUMPED) {
-    exit_status_ += 128;
-    return fmt::format("was killed by signal {} ({})", end.si_status, strsignal(end.si_status));
+  int end = 0;
+  if (const pid_t reaped = status_ ? 0 : ::waitpid(id_, &end, WNOHANG); reaped != 0) {
+    status_ = reaped < 0 ? 1 : WIFSIGNALED(end) ? kFirstSignalStatus + WTERMSIG(end) : WEXITSTATUS(end);
   }
-  return end.si_status == kCouldNotStart ? "could not be started" : fmt::format("exited with status {}", end.si_status);
+  return status_;
+}
+
+int ChildProcess::wait() {
+  while (true) {
+    if (const std::optional<int> end = status()) return *end;
+    siginfo_t ignored{};
+    ::waitid(P_PID, id_, &ignored, WEXITED | WNOWAIT);
+  }
+}
+
+std::string describe_status(int status) {
+  const int signal = status - kFirstSignalStatus;
+  if (signal > 0 && signal < NSIG) return fmt::format("was killed by signal {} ({})", signal, ::strsignal(signal));
+  return status == ChildProcess::kCouldNotStart ? "could not be started" : fmt::format("exited with status {}", status);
 }
 
 }  // namespace yoke

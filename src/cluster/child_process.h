@@ -2,37 +2,41 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
+#include <cstdint>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/file.h"
-
 namespace yoke {
 
-// A program with a socket as its standard input. It is killed when this object goes, and also, however that happens,
-// when the thread that started it ends.
+// A program, by its path or from the PATH. It is killed when this object goes. Safe from any thread.
 class ChildProcess {
  public:
-  ChildProcess(const std::filesystem::path& program, std::vector<std::string> arguments, Descriptor socket);
+  static constexpr int kCouldNotStart = 127;
+
+  // What becomes of it when the thread that started it ends, however that happens.
+  enum class Orphaned : uint8_t { lives, dies };
+
+  // `streams` become its descriptors 0, 1, 2 and so on.
+  ChildProcess(std::vector<std::string> command, const std::vector<int>& streams, Orphaned orphaned);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
 
   pid_t id() const { return id_; }
-  // Safe from any thread.
-  void kill();
-  // Waits for the end, and says how it came, such as "was killed by signal 9 (Killed)".
-  std::string wait();
-  // After wait(): as a shell gives it, with 128 added to the number of a signal.
-  int exit_status() const { return exit_status_; }
+  void signal(int number);
+  // As a shell gives it: 128 plus the number of a signal that ended it. Nothing while it runs.
+  std::optional<int> status();
+  int wait();
 
  private:
   pid_t id_;
-  int exit_status_ = 0;
   std::mutex mutex_;
-  bool reaped_ = false;  // From then on the id may be another process's.
+  std::optional<int> status_;  // Once it is set, the id may be another process's.
 };
+
+// Such as "was killed by signal 9 (Killed)".
+std::string describe_status(int status);
 
 }  // namespace yoke

@@ -1,5 +1,9 @@
 #include "cluster/local_rank.h"
 
+#include <unistd.h>
+
+#include <csignal>
+
 #include "cluster/rank.h"
 
 namespace yoke {
@@ -10,7 +14,7 @@ LocalRank::LocalRank(const std::filesystem::path& program, std::vector<std::stri
 LocalRank::LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Listener listener,
                      std::pair<Descriptor, Descriptor> sockets)
     : RankHandle(std::make_unique<Channel>(std::move(sockets.first)), std::move(listener)) {
-  arguments.insert(arguments.begin(), "rank");
+  arguments.insert(arguments.begin(), {program.string(), "rank"});
   std::promise<void> started;
   std::future<void> start = started.get_future();
   // The listening thread is the child's parent, since it lives exactly as long as the child should.
@@ -19,7 +23,10 @@ LocalRank::LocalRank(const std::filesystem::path& program, std::vector<std::stri
       if (program.empty()) {
         rank_thread_ = std::thread(serve_as_rank, std::move(sockets.second), std::nullopt);
       } else {
-        process_.emplace(program, std::move(arguments), std::move(sockets.second));
+        const Descriptor socket = std::move(sockets.second);
+        // Standard output holds the head's results and nothing else.
+        process_.emplace(std::move(arguments), std::vector{socket.number(), STDERR_FILENO},
+                         ChildProcess::Orphaned::dies);
       }
     } catch (...) {
       return started.set_exception(std::current_exception());
@@ -35,18 +42,18 @@ int LocalRank::end() {
   if (listening_.wait_for(kTimeToLeave) != std::future_status::ready) kill();
   listening_.wait();
   if (rank_thread_.joinable()) rank_thread_.join();
-  return process_ ? process_->exit_status() : 0;
+  return process_ ? process_->wait() : 0;
 }
 
 void LocalRank::kill() {
-  if (process_) process_->kill();
+  if (process_) process_->signal(SIGKILL);
 }
 
 std::string LocalRank::watch() {
   const std::string problem = listen(process_.has_value());
   if (!process_) return "its thread " + (problem.empty() ? "ended" : problem);
   if (!problem.empty()) kill();
-  const std::string how = process_->wait();
+  const std::string how = describe_status(process_->wait());
   return fmt::format("process {} {}", process_->id(), problem.empty() ? how : problem);
 }
 

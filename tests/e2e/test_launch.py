@@ -138,10 +138,24 @@ def test_wrong_usage(words, message):
     assert error_of("launch", *words, status=2).startswith(message)
 
 
+def test_a_hostfile_after_the_separator_is_not_ignored(generate):
+    result = run("launch", "--", *generate, "--hostfile", "hosts.json")
+    assert result.returncode == 2 and "--hostfile: the launcher has chosen the hosts" in result.stderr
+
+
+def test_statuses_survive_a_parent_that_ignores_its_children(generate):
+    ignoring = (
+        "import os, signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    command = [str(word) for word in (sys.executable, "-c", ignoring, YOKE, "launch", "-n", 2, "--", *generate)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=HANG_GUARD_S, stdin=subprocess.DEVNULL)
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_missing_folder_is_named(generate, tmp_path):
     result = run("launch", "-n", 2, "--cwd", tmp_path / "absent", "--", *generate)
     assert result.returncode == 1
-    assert f"error: rank 1 (127.0.0.1) did not start: cannot enter {tmp_path}/absent" in result.stderr
+    assert f"error: rank 1 (127.0.0.1): the node did not start: cannot enter {tmp_path}/absent" in result.stderr
 
 
 @pytest.mark.skipif(not MPIRUN, reason="needs mpirun")
@@ -178,3 +192,15 @@ def test_a_slurm_task_leaves_when_rank_0_fails(monkeypatch):
     command = ["generate", "-p", "Hi", "--model", "/absent"]
     with start_task(monkeypatch, 1, *command) as node, start_task(monkeypatch, 0, *command) as head:
         assert (head.finish().returncode, node.finish().returncode) == (1, 0)
+
+
+def test_a_slurm_task_leaves_when_rank_0_has_gone_on_to_another_command(generate, tmp_path, monkeypatch):
+    """Rank 0 waits to read its prompt, so it has met the task but not called it."""
+    os.mkfifo(prompt := tmp_path / "prompt")
+    with start_task(monkeypatch, 1, *generate) as node:
+        with start_task(monkeypatch, 0, *generate[:3], "--prompt-file", prompt), prompt.open("w"):
+            node.head.send_signal(signal.SIGSTOP)  # It misses the moment without a folder.
+        with start_task(monkeypatch, 0, *generate):
+            wait_until(lambda: list(tmp_path.glob("cache/yoke/jobs/*/invitation")), "rank 0 invites the others")
+            node.head.send_signal(signal.SIGCONT)
+            assert node.finish().returncode == 0

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from namespaces import Network
+from nodes import nodes_on, write_key
 from paths import YOKE
 from plain_checkpoint import write_plain_checkpoint
 from ssh_hosts import SshHosts
@@ -177,3 +178,37 @@ def test_a_host_that_cannot_be_started_is_named(hosts, generate):
     assert "error: rank 1 (nobody@host1): ssh cannot log in" in refused.stderr
     absent = run_on(hosts, LAPTOP, "launch", "--hosts", "host1", "--program", "/it's $not/here!", *generate, status=1)
     assert re.search(r"error: rank 0 \(host1\): cannot run yoke there .*/it's \$not/here!.*--program", absent.stderr)
+
+
+def test_the_doctor_goes_on_past_hosts_that_cannot_be_started(hosts, generate, alone, tmp_path):
+    names = ["nobody@host1", "host0", "host2", "nobody@host3"]
+    hostfile, usable = write_hostfile(tmp_path, [{"ssh": name} for name in names]), tmp_path / "usable.json"
+    doctor = ["doctor", "--hostfile", hostfile, "--output-hostfile", usable, "--json"]
+    report = json.loads(run_on(hosts, 0, *doctor, status=1).stdout)
+    assert re.findall(r"cannot use (\S+): ssh cannot log in", report["error"]) == ["nobody@host1", "nobody@host3"]
+    assert report["links"][0]["gbs"] > 0
+    assert [host["ssh"] for host in json.loads(usable.read_text())["hosts"]] == ["127.0.0.1", "host2"]
+    assert json.loads(run_on(hosts, 0, *generate, "--hostfile", usable, "--json").stdout)["tokens"] == alone
+    assert "(nobody@host" in run_on(hosts, 0, *generate, "--hostfile", hostfile, status=1).stderr.splitlines()[-1]
+
+
+def test_the_doctors_hostfile_starts_over_ssh_what_were_running_nodes(hosts, generate, alone, tmp_path):
+    key, hostfile = write_key(tmp_path / "key"), tmp_path / "found.json"
+    peers = ",".join(map(hosts.network.management_address, [1, 2]))
+    with nodes_on(hosts.network, [1, 2], tmp_path, key):
+        run_on(hosts, 0, "doctor", "--peers", peers, "--key-file", key, "--output-hostfile", hostfile)
+    result = run_on(hosts, 0, "launch", "--hostfile", hostfile, "--", *generate, "--json")
+    assert json.loads(result.stdout)["tokens"] == alone
+    assert "part 3 of 3" in result.stderr and "has no active" not in result.stderr
+
+
+def test_an_address_that_is_another_machines_too_does_not_hide_a_node(generate, alone, tmp_path):
+    """Hosts 1 and 2 have container bridges. From host 0, that address leads to host 1, and none to host 2."""
+    with Network(3, topology="line") as network:
+        line = SshHosts(network, tmp_path)
+        for host in (1, 2):
+            network.ip(host, "address add 172.17.0.1/32 dev lo")
+        network.ip(0, "route add 172.17.0.1 via 10.99.0.2", "route add unreachable 10.99.0.3")
+        result = run_on(line, 1, "launch", "--hosts", "host0,host1,host2", "--", *generate, "--json")
+    assert json.loads(result.stdout)["tokens"] == alone
+    assert re.search("node 2: host2 at .* through ", result.stderr)

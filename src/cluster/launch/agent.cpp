@@ -14,7 +14,8 @@
 #include <thread>
 
 #include "base/platform.h"
-#include "cluster/launch/subprocess.h"
+#include "cluster/child_process.h"
+#include "cluster/pipe.h"
 #include "cluster/wire.h"
 
 namespace yoke::launch {
@@ -104,7 +105,7 @@ class Agent {
       ::setenv(kSecretVariable, std::to_string(streams.size()).c_str(), 1);
       streams.push_back(secret_.reader.number());
     }
-    command_.emplace(std::move(words), streams, Subprocess::Orphaned::dies);
+    command_.emplace(std::move(words), streams, ChildProcess::Orphaned::dies);
     input_.reader = Descriptor();
     secret_.reader = Descriptor();
   }
@@ -139,17 +140,13 @@ class Agent {
 
   Job job_;
   Pipe input_, secret_;
-  std::optional<Subprocess> command_;
+  std::optional<ChildProcess> command_;
   std::atomic<bool> was_ended_ = false;
 };
 
 }  // namespace
 
-Machine Machine::here() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return {name.data(), host_identity(), network_interfaces()};
-}
+Machine Machine::here() { return {host_name(), host_identity(), network_interfaces()}; }
 
 std::optional<Machine> parse_greeting(std::string_view line) {
   if (!line.starts_with(kGreeting)) return std::nullopt;

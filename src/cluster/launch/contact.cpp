@@ -1,14 +1,9 @@
 #include "cluster/launch/contact.h"
 
-#include <fmt/ranges.h>
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
-
-#include "base/error.h"
-#include "base/file.h"
 
 namespace yoke::launch {
 namespace {
@@ -24,12 +19,6 @@ std::string model_named_in(std::span<const std::string> command) {
 }
 
 }  // namespace
-
-std::string make_key() {
-  std::array<uint8_t, 32> bytes{};
-  if (::getentropy(bytes.data(), bytes.size()) != 0) fail("cannot make a key: {}", system_error_text());
-  return fmt::format("{:02x}", fmt::join(bytes, ""));
-}
 
 Job node_job(const Machine& head, const Machine& node, uint16_t port, std::span<const std::string> command) {
   const std::string endpoint = fmt::format("{}:{}", node.identity == head.identity ? "127.0.0.1" : "0.0.0.0", port);

@@ -9,8 +9,6 @@
 
 namespace yoke::launch {
 
-std::string make_key();
-
 // A node for a head that runs `command`. Port 0 is any.
 Job node_job(const Machine& head, const Machine& node, uint16_t port, std::span<const std::string> command);
 

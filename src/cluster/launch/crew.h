@@ -3,7 +3,7 @@
 // A command that runs a model, or `yoke doctor`, needs two calls:
 //
 //   crew = crew_from_environment();                 // First of all, such as in the constructor of its flags.
-//   if (!crew && !hostfile.empty()) crew = crew_from_hostfile(hostfile);
+//   if (!crew && !hostfile.empty()) crew = crew_from_hostfile(hostfile, ...);
 //
 // With a crew, it goes on as for --peers, with roster().nodes and roster().key.
 #pragma once
@@ -23,8 +23,9 @@ struct CrewNode {
   std::vector<std::string> addresses;
   uint16_t port = 0;
   std::vector<std::string> hints;  // For GroupOptions::hints: its `ips` and RDMA devices in the hostfile.
+  std::string problem;             // If it could not be started. Then it has only a name.
 
-  void fields(auto& visit) { visit(name, addresses, port, hints); }
+  void fields(auto& visit) { visit(name, addresses, port, hints, problem); }
 };
 
 struct Roster {
@@ -45,8 +46,8 @@ class Crew {
 };
 
 // Starts a node over ssh on every host but this machine, and returns when all listen. Their logs appear on standard
-// error, labelled. Throws an Error that names the host that failed.
-std::unique_ptr<Crew> crew_from_hostfile(const std::filesystem::path& path);
+// error, labelled. Throws an Error that names the first host to fail, if it `needs_every_host`.
+std::unique_ptr<Crew> crew_from_hostfile(const std::filesystem::path& path, bool needs_every_host);
 
 // The crew of a process that `yoke launch` started, or that is rank 0 of several under mpirun or srun. Null otherwise.
 //

@@ -21,6 +21,7 @@
 #include "cluster/launch/contact.h"
 #include "cluster/launch/crew.h"
 #include "cluster/launch/session.h"
+#include "cluster/network/key.h"
 #include "cluster/shipping/digest.h"
 #include "cluster/shipping/shipping.h"
 
@@ -136,7 +137,7 @@ class JobCrew final : public Crew {
 
   void gather(size_t ranks) {
     make_folder();
-    Note invitation{make_key(), Machine::here()};
+    Note invitation{random_hexadecimal(ClusterKey::kLeastCharacters), Machine::here()};
     roster_.key = invitation.key;
     const auto deadline = Clock::now() + kTimeToMeet;
     for (size_t rank = 1; rank < ranks;) {
@@ -181,6 +182,13 @@ Note await_invitation(const fs::path& folder) {
   fail("rank 0 did not come to {}; {}", folder.string(), kAdvice);
 }
 
+// A script's next command makes the folder again at once, but invites with another key.
+bool has_rank_0_gone(const fs::path& folder, const std::string& key) {
+  if (std::error_code error; !fs::exists(folder, error) && !error) return true;
+  const std::optional<Note> invitation = read_note(folder / "invitation");
+  return invitation && invitation->key != key;
+}
+
 int serve_as_node(size_t rank) {
   const fs::path folder = meeting_folder();
   const Note invitation = await_invitation(folder);
@@ -190,9 +198,7 @@ int serve_as_node(size_t rank) {
   std::optional<uint16_t> port;
   while (!(port = node.node_port())) std::this_thread::sleep_for(5ms);
   write_note(folder / std::to_string(rank), {invitation.key, here, *port});
-  for (std::error_code error; !node.status() && (fs::exists(folder, error) || error);) {
-    std::this_thread::sleep_for(4 * kPeriod);
-  }
+  while (!node.status() && !has_rank_0_gone(folder, invitation.key)) std::this_thread::sleep_for(4 * kPeriod);
   return node.status().value_or(0);
 }
 

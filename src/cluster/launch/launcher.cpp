@@ -11,6 +11,7 @@
 #include "cluster/launch/contact.h"
 #include "cluster/launch/crew.h"
 #include "cluster/launch/session.h"
+#include "cluster/network/key.h"
 #include "cluster/wire.h"
 
 namespace yoke {
@@ -49,7 +50,8 @@ uint16_t terminal_columns() {
 // A session for each host of a hostfile.
 class Hosts final : public Crew {
  public:
-  explicit Hosts(LaunchOptions options) : options_(std::move(options)) {}
+  Hosts(LaunchOptions options, bool needs_every_host)
+      : options_(std::move(options)), needs_every_host_(needs_every_host), problems_(options_.hostfile.hosts.size()) {}
   Hosts(const Hosts&) = delete;
   Hosts& operator=(const Hosts&) = delete;
   ~Hosts() override { end_all(); }
@@ -94,20 +96,31 @@ class Hosts final : public Crew {
     for (Session& session : sessions_) session.end();
   }
 
+  void leave_out(size_t rank, std::string problem) {
+    if (needs_every_host_) fail("{}: {}", sessions_[rank].label(), problem);
+    problems_[rank] = std::move(problem);
+    sessions_[rank].end();
+  }
+
   // Asks every session each time, so that one's failure does not wait for another's slowness.
   template <class T>
   std::vector<T> await_all(std::optional<T> (Session::*answer)(), size_t skipped_rank) {
     std::vector<T> answers(sessions_.size());
     for (const auto deadline = Clock::now() + kTimeToStart;; std::this_thread::sleep_for(5ms)) {
-      const Session* late = nullptr;
+      bool is_any_awaited = false;
       for (size_t rank = 0; rank < sessions_.size(); ++rank) {
-        const std::optional<T> value = rank == skipped_rank ? T() : (sessions_[rank].*answer)();
-        if (value) answers[rank] = *value;
-        if (!value) late = &sessions_[rank];
+        if (rank == skipped_rank || !problems_[rank].empty()) continue;
+        try {
+          const std::optional<T> value = (sessions_[rank].*answer)();
+          if (!value && Clock::now() > deadline) fail("it did not start within {} s", kTimeToStart.count());
+          answers[rank] = value.value_or(T());
+          is_any_awaited |= !value;
+        } catch (const Error& error) {
+          leave_out(rank, error.what());
+        }
       }
-      if (late == nullptr) return answers;
+      if (!is_any_awaited) return answers;
       if (is_stopped()) fail("interrupted");
-      if (Clock::now() > deadline) fail("{} did not start within {} s", late->label(), kTimeToStart.count());
     }
   }
 
@@ -120,10 +133,10 @@ class Hosts final : public Crew {
   }
 
   void start_nodes(const Machine& head, size_t head_rank) {
-    roster_ = {.key = make_key(), .has_local_rank = head_rank < sessions_.size()};
+    roster_ = {.key = random_hexadecimal(ClusterKey::kLeastCharacters), .has_local_rank = head_rank < sessions_.size()};
     for (size_t rank = 0; rank < sessions_.size(); ++rank) {
       const uint16_t port = options_.starting_port == 0 ? 0 : options_.starting_port + rank;
-      if (rank == head_rank) continue;
+      if (rank == head_rank || !problems_[rank].empty()) continue;
       sessions_[rank].start_node(with_settings(node_job(head, machines_[rank], port, options_.command)), roster_.key);
     }
     const std::vector<uint16_t> ports = await_all(&Session::node_port, head_rank);
@@ -132,6 +145,10 @@ class Hosts final : public Crew {
       std::vector<std::string> hints = hints_of(host, options_.hostfile.backend);
       if (rank == head_rank) {
         roster_.local_hints = std::move(hints);
+        continue;
+      }
+      if (!problems_[rank].empty()) {
+        roster_.nodes.push_back({.name = host.ssh, .problem = problems_[rank]});
         continue;
       }
       const CrewNode node{host.ssh, addresses_of(machines_[rank], head, host.ips), ports[rank], std::move(hints)};
@@ -172,6 +189,8 @@ class Hosts final : public Crew {
   }
 
   LaunchOptions options_;
+  bool needs_every_host_;
+  std::vector<std::string> problems_;  // For each host: why it was left out, or nothing.
   std::deque<Session> sessions_;
   std::vector<Machine> machines_;
   Roster roster_;
@@ -181,13 +200,14 @@ class Hosts final : public Crew {
 }  // namespace launch
 
 LaunchResult launch_command(const LaunchOptions& options) {
-  launch::Hosts hosts(options);
+  launch::Hosts hosts(options, /*needs_every_host=*/true);
   hosts.log_in();
   return hosts.run_command();
 }
 
-std::unique_ptr<Crew> crew_from_hostfile(const std::filesystem::path& path) {
-  auto hosts = std::make_unique<launch::Hosts>(LaunchOptions{read_hostfile(path), launch::own_arguments()});
+std::unique_ptr<Crew> crew_from_hostfile(const std::filesystem::path& path, bool needs_every_host) {
+  auto hosts =
+      std::make_unique<launch::Hosts>(LaunchOptions{read_hostfile(path), launch::own_arguments()}, needs_every_host);
   hosts->log_in();
   hosts->start_nodes_for_this_process();
   return hosts;

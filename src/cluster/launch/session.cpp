@@ -12,13 +12,15 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/platform.h"
+#include "cluster/channel.h"
+#include "cluster/pipe.h"
 
 namespace yoke::launch {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kSshFailure = 255, kNoSuchCommand = 127, kFirstSignalStatus = 128;
+constexpr int kSshFailure = 255;
 constexpr int kPollMilliseconds = 250;
 
 // One word for sh, bash, zsh, fish and csh alike. They differ over what these three characters do inside quotes.
@@ -64,25 +66,17 @@ std::optional<uint16_t> port_announced_in(std::string_view line) {
 
 }  // namespace
 
-std::string describe_status(int status) {
-  const int signal = status - kFirstSignalStatus;
-  if (signal > 0 && signal < NSIG) return fmt::format("was killed by signal {} ({})", signal, ::strsignal(signal));
-  return fmt::format("exited with status {}", status);
-}
-
 Session::Session(std::string label, const std::string& ssh_target, const std::string& program)
     : label_(std::move(label)), is_remote_(!ssh_target.empty()) {
-  std::array<int, 2> sockets{};  // Unlike a pipe, a socket can be written to without the risk of SIGPIPE.
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
-    fail("cannot make a socket: {}", system_error_text());
-  }
-  input_ = Descriptor(sockets[0]);
-  const Descriptor input(sockets[1]);
+  std::signal(SIGCHLD, SIG_DFL);  // If whoever started us ignores it, exit statuses are thrown away.
+  Descriptor input;
+  // Unlike a pipe, a socket can be written to without the risk of SIGPIPE.
+  std::tie(input_, input) = Channel::make_socket_pair();
   Pipe output, log;
   const std::vector<std::string> local = {current_executable().string(), "launch", "--agent"};
   process_.emplace(is_remote_ ? ssh_command(ssh_target, program) : local,
                    std::vector{input.number(), output.writer.number(), log.writer.number()},
-                   is_remote_ ? Subprocess::Orphaned::dies : Subprocess::Orphaned::lives);
+                   is_remote_ ? ChildProcess::Orphaned::dies : ChildProcess::Orphaned::lives);
   output_ = std::move(output.reader);
   log_ = std::move(log.reader);
   relay_thread_ = std::thread([this] { relay(); });
@@ -120,17 +114,17 @@ std::optional<uint16_t> Session::node_port() {
 }
 
 void Session::require_running() const {
-  if (!fault_.empty()) fail("{}: {}", label_, fault_);
+  if (!fault_.empty()) throw Error(fault_);
   if (!status_) return;
   const std::string cause = last_log_line_.empty() ? "it " + describe_status(*status_) : last_log_line_;
-  if (!is_remote_ || machine_) fail("{} did not start: {}", label_, cause);
+  if (!is_remote_ || machine_) fail("the node did not start: {}", cause);
   if (*status_ == kSshFailure) {
-    fail("{}: ssh cannot log in ({}); it must do so without asking for a password or about the host's key", label_,
-         cause);
+    fail("ssh cannot log in ({}); it must do so without asking for a password or about the host's key", cause);
   }
-  fail("{}: cannot run yoke there ({}){}", label_, cause,
-       *status_ == kNoSuchCommand ? "; install it at the same path as here or on the PATH, or name it with --program"
-                                  : "");
+  fail("cannot run yoke there ({}){}", cause,
+       *status_ == ChildProcess::kCouldNotStart
+           ? "; install it at the same path as here or on the PATH, or give `yoke launch` its --program"
+           : "");
 }
 
 void Session::start_node(const Job& job, const std::string& key) {

@@ -7,8 +7,9 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/file.h"
+#include "cluster/child_process.h"
 #include "cluster/launch/agent.h"
-#include "cluster/launch/subprocess.h"
 
 namespace yoke::launch {
 
@@ -24,7 +25,7 @@ class Session {
 
   const std::string& label() const { return label_; }
 
-  // Nothing until it is known. These throw, naming the rank, once it never will be.
+  // Nothing until it is known. Once it never will be, these throw, and leave it to the caller to name the rank.
   std::optional<Machine> machine();
   std::optional<uint16_t> node_port();
 
@@ -47,7 +48,7 @@ class Session {
   std::string label_;
   bool is_remote_;
   Descriptor input_, output_, log_;
-  std::optional<Subprocess> process_;
+  std::optional<ChildProcess> process_;
   std::string output_line_, log_line_;  // Not yet whole.
   std::atomic<bool> is_head_ = false, has_terminal_ = false, has_output_ = false, has_lost_output_ = false;
 
@@ -59,8 +60,5 @@ class Session {
 
   std::thread relay_thread_, input_thread_;
 };
-
-// Such as "was killed by signal 9 (Killed)".
-std::string describe_status(int status);
 
 }  // namespace yoke::launch

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "cluster/pipe.h"
 
 namespace yoke::shipping {
 namespace {
@@ -36,15 +36,6 @@ uint64_t footprint_at(const fs::path& path) {
   std::error_code error;
   const uint64_t size = fs::file_size(path, error);
   return error ? 0 : round_up(size, kBlockBytes);
-}
-
-bool write_all(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    bytes.remove_prefix(std::max<ssize_t>(count, 0));
-  }
-  return true;
 }
 
 // Without fsync, which would leave the link idle. What a power cut tears fails its seal.

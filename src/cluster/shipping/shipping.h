@@ -3,9 +3,8 @@
 //   head:  WeightSender sender(deployment.loads[0].model);          // Once.
 //          sender.serve(link, load.share, "node 2");                // On a thread for each remote rank.
 //
-//   rank:  auto weights = receive_weights(link, store);             // In place of opening load.model.folder, which is
-//   a
-//          Program program = build_program(..., *weights, share);   // path on the head.
+//   rank:  auto weights = receive_weights(link, store);             // load.model.folder is a path on the head.
+//          Program program = build_program(..., *weights, share);
 //          backend = make_backend(..., program, *weights, ...);
 //          weights.reset();                                         // Ends the exchange: the link is free again.
 //

@@ -1,0 +1,41 @@
+#include "cluster/pipe.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "base/error.h"
+
+namespace yoke {
+
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: {}", system_error_text());
+  reader = Descriptor(ends[0]);
+  writer = Descriptor(ends[1]);
+}
+
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    ssize_t count = ::send(descriptor, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (count < 0 && errno == ENOTSOCK) count = ::write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  return true;
+}
+
+std::string read_some(int descriptor) {
+  std::string bytes(16384, '\0');
+  ssize_t count = 0;
+  while ((count = ::read(descriptor, bytes.data(), bytes.size())) < 0 && errno == EINTR) {
+  }
+  bytes.resize(std::max<ssize_t>(count, 0));
+  return bytes;
+}
+
+}  // namespace yoke
