@@ -29,11 +29,11 @@ void Collectives::exchange(Range team, Purpose purpose, Outgoing outgoing, Incom
   for (size_t step = 1; step < team.size(); ++step) {
     const size_t member = (self + step) % team.size();
     requests_.push_back(
-        links_.start_send(team.begin + member, Channel::collectives, purpose, std::as_bytes(outgoing(member))));
+        links_.start_send(team.begin + member, Topic::collectives, purpose, std::as_bytes(outgoing(member))));
   }
   for (size_t member = 0; member < team.size(); ++member) {
     if (member == self) continue;
-    requests_.push_back(links_.start_receive(team.begin + member, Channel::collectives, purpose,
+    requests_.push_back(links_.start_receive(team.begin + member, Topic::collectives, purpose,
                                              std::as_writable_bytes(incoming(member))));
   }
   links_.wait(requests_);

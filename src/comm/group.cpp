@@ -6,7 +6,7 @@
 namespace yoke {
 namespace {
 
-Channel channel_of(Lane lane) { return lane == Lane::activations ? Channel::activations : Channel::samples; }
+Topic topic_of(Lane lane) { return lane == Lane::activations ? Topic::activations : Topic::samples; }
 
 }  // namespace
 
@@ -31,11 +31,11 @@ const std::vector<std::string>& Group::notices() const { return state_->links.no
 uint64_t Group::bytes_sent() const { return state_->links.bytes_sent(); }
 
 Group::Request Group::start_send(size_t peer, Lane lane, std::span<const std::byte> bytes) {
-  return state_->links.start_send(peer, channel_of(lane), {Operation::message, bytes.size()}, bytes);
+  return state_->links.start_send(peer, topic_of(lane), {Operation::message, bytes.size()}, bytes);
 }
 
 Group::Request Group::start_receive(size_t peer, Lane lane, std::span<std::byte> bytes) {
-  return state_->links.start_receive(peer, channel_of(lane), {Operation::message, bytes.size()}, bytes);
+  return state_->links.start_receive(peer, topic_of(lane), {Operation::message, bytes.size()}, bytes);
 }
 
 void Group::wait(Request request) { state_->links.wait({&request, 1}); }

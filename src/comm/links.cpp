@@ -53,22 +53,22 @@ Links::Request Links::start_pieces(size_t peer, Purpose purpose, size_t bytes, S
   return request;
 }
 
-Links::Request Links::start_send(size_t peer, Channel channel, Purpose purpose, std::span<const std::byte> bytes) {
+Links::Request Links::start_send(size_t peer, Topic topic, Purpose purpose, std::span<const std::byte> bytes) {
   require_peer(peer);
   bytes_sent_ += bytes.size();
   return start_pieces(peer, purpose, bytes.size(), [&](size_t index, Range range) {
     if (is_gone(peer, index)) fail_for_peer(peer, index);
     const Strand& strand = peers_[peer].strands[index];
-    return strand.open->cable->send(strand.endpoint, tags::make({rank(), peer, index}, channel, purpose),
+    return strand.open->cable->send(strand.endpoint, tags::make({rank(), peer, index}, topic, purpose),
                                     bytes.subspan(range.begin, range.size()));
   });
 }
 
-Links::Request Links::start_receive(size_t peer, Channel channel, Purpose purpose, std::span<std::byte> bytes) {
+Links::Request Links::start_receive(size_t peer, Topic topic, Purpose purpose, std::span<std::byte> bytes) {
   require_peer(peer);
   return start_pieces(peer, purpose, bytes.size(), [&](size_t index, Range range) {
     return peers_[peer].strands[index].open->cable->receive(
-        tags::make({peer, rank(), index}, channel), tags::kMatchedBits, bytes.subspan(range.begin, range.size()));
+        tags::make({peer, rank(), index}, topic), tags::kMatchedBits, bytes.subspan(range.begin, range.size()));
   });
 }
 

@@ -44,8 +44,8 @@ class Links {
   const std::vector<std::string>& notices() const { return notices_; }
   uint64_t bytes_sent() const { return bytes_sent_; }
 
-  Request start_send(size_t peer, Channel channel, Purpose purpose, std::span<const std::byte> bytes);
-  Request start_receive(size_t peer, Channel channel, Purpose purpose, std::span<std::byte> bytes);
+  Request start_send(size_t peer, Topic topic, Purpose purpose, std::span<const std::byte> bytes);
+  Request start_receive(size_t peer, Topic topic, Purpose purpose, std::span<std::byte> bytes);
   void wait(std::span<const Request> requests);
 
   void cancel() { cancelled_ = true; }

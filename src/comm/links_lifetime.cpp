@@ -77,7 +77,7 @@ void Links::adopt(Wiring wiring) {
     peer.strands.reserve(wired.strands.size());  // Receives point into them.
     size_t weight = 0;
     for (const Wiring::Strand& link : wired.strands) {
-      const uint64_t tag = tags::make({rank_of_peer, rank(), peer.strands.size()}, Channel::membership);
+      const uint64_t tag = tags::make({rank_of_peer, rank(), peer.strands.size()}, Topic::membership);
       Strand& strand =
           peer.strands.emplace_back(Strand{&cables_[link.cable], link.endpoint, {weight, weight + link.weight}});
       weight += link.weight;
@@ -95,8 +95,8 @@ void Links::greet() {
       const Strand& strand = peers_[peer].strands[index];
       Cable& cable = *strand.open->cable;
       const Request request = greetings.emplace_back(occupy_slot(peer, {}));
-      const uint64_t outgoing = tags::make({rank(), peer, index}, Channel::collectives);
-      const uint64_t incoming = tags::make({peer, rank(), index}, Channel::collectives);
+      const uint64_t outgoing = tags::make({rank(), peer, index}, Topic::collectives);
+      const uint64_t incoming = tags::make({peer, rank(), index}, Topic::collectives);
       add_piece(request, {cable.send(strand.endpoint, outgoing, {}), index});
       add_piece(request, {cable.receive(incoming, tags::kMatchedBits, {}), index});
     }
@@ -116,7 +116,7 @@ void Links::say_farewell() {
       if (is_relayed ? strand.fault() != nullptr : is_gone(peer, index)) continue;
       Cable* cable = strand.open->cable.get();
       sends.emplace_back(cable,
-                         cable->send(strand.endpoint, tags::make({rank(), peer, index}, Channel::membership), text));
+                         cable->send(strand.endpoint, tags::make({rank(), peer, index}, Topic::membership), text));
       if (is_relayed && failure_.empty()) relayed.emplace_back(peer, index);
     }
   }

@@ -129,7 +129,7 @@ Relay::Parcel& Relay::append_parcel(std::list<Parcel>& list, uint64_t tag, size_
 void Relay::send_first_arrival(Queue& queue) {
   const Neighbour& to = queue.duty.to;
   Parcel& parcel = queue.arriving.front();
-  if (tags::channel_of(parcel.tag) == Channel::membership) queue.has_ended = true;
+  if (tags::topic_of(parcel.tag) == Topic::membership) queue.has_ended = true;
   if (to.cable->fault(to.endpoint) != nullptr) {
     spare_.splice(spare_.begin(), queue.arriving, queue.arriving.begin());
     return;
@@ -142,7 +142,7 @@ void Relay::end(Queue& queue, const std::string& reason) {
   if (queue.has_ended) return;
   for (const Parcel& parcel : queue.arriving) queue.duty.from.cable->abandon(*parcel.transfer);
   abandoned_.splice(abandoned_.end(), queue.arriving);
-  Parcel& farewell = append_parcel(queue.arriving, tags::make(queue.duty.flow, Channel::membership),
+  Parcel& farewell = append_parcel(queue.arriving, tags::make(queue.duty.flow, Topic::membership),
                                    std::min(reason.size(), kLongestFarewell));
   std::memcpy(farewell.storage.data(), reason.data(), farewell.bytes);
   send_first_arrival(queue);
