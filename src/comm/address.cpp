@@ -11,7 +11,7 @@ namespace yoke {
 namespace {
 
 // The number changes whenever addresses, probes, tags or the collectives' messages do.
-constexpr std::string_view kProtocol = "yoke-group/2";
+constexpr std::string_view kProtocol = "yoke-group/3";
 
 std::string format_bytes(std::string_view bytes) {
   std::string text = fmt::format("{} ", kProtocol);

@@ -49,7 +49,7 @@ class Cable {
   Cable& operator=(const Cable&) = delete;
   ~Cable();
 
-  Transport transport() const { return port_.transport; }
+  const Port& port() const { return port_; }
   std::string worker_address() const;
   // Gives the same endpoint for the same worker. Check its fault() before sending.
   Endpoint connect(std::string_view worker_address);

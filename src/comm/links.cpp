@@ -12,6 +12,8 @@ namespace yoke {
 namespace {
 
 constexpr Seconds kDrainTime{1}, kCheckInterval{0.01}, kStallTime{1};
+// TCP would go on trying for a quarter of an hour. This leaves time to plug a cable in again.
+constexpr Seconds kUnpluggedTime{10};
 // A cable with nothing under way may still bring a message that is not yet asked for, and its sender may be stuck until
 // that is read. Polling costs a system call, so such cables are polled only in long waits, and once in so many others.
 constexpr Seconds kLongWait{200e-6};
@@ -80,7 +82,7 @@ void Links::wait(std::span<const Request> requests) {
     }
   }
   if (cables_.size() > 1 && ++waits_ % kWaitsPerSweep == 0) progress(true);
-  Seconds next_check = kCheckInterval;
+  Seconds next_check = kCheckInterval, next_cable_check = kStallTime, plugged_at{0};
   for (Backoff backoff;; backoff.pause(progress(backoff.waited() > kLongWait))) {
     bool finished = true;
     for (const Request request : requests) {
@@ -91,6 +93,10 @@ void Links::wait(std::span<const Request> requests) {
     if (backoff.waited() > next_check) {
       check_on_peers(backoff.waited());
       next_check = backoff.waited() + kCheckInterval;
+    }
+    if (backoff.waited() > next_cable_check) {
+      check_on_cables(backoff.waited(), plugged_at);
+      next_cable_check = backoff.waited() + kStallTime;
     }
     if (backoff.waited() > options_.deadline) fail_for_deadline(requests);
   }
@@ -186,6 +192,17 @@ void Links::check_on_peers(Seconds waited) {
     if (waited < kStallTime || !is_lost()) continue;
     drain();
     if (is_lost()) fail_for_peer(peer, 0);
+  }
+}
+
+void Links::check_on_cables(Seconds waited, Seconds& plugged_at) {
+  const auto unplugged = std::ranges::find_if(
+      cables_, [](const OpenCable& open) { return open.pieces != 0 && is_unplugged(open.cable->port()); });
+  if (unplugged == cables_.end()) {
+    plugged_at = waited;
+  } else if (waited - plugged_at > kUnpluggedTime) {
+    fail_links(fmt::format("the link at {} of rank {} is down; check that cable, or start again to do without it",
+                           describe(unplugged->cable->port()), rank()));
   }
 }
 

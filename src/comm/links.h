@@ -104,6 +104,8 @@ class Links {
   bool progress(bool everywhere);
   bool is_gone(size_t peer, size_t strand);
   void check_on_peers(Seconds waited);
+  // `plugged_at` is when in this wait all the cables with pieces under way were last seen to be up.
+  void check_on_cables(Seconds waited, Seconds& plugged_at);
   void drain();
 
   [[noreturn]] void fail_for_peer(size_t peer, size_t strand, const char* transfer_error = nullptr);

@@ -59,7 +59,7 @@ void Links::connect(const std::vector<std::string>& addresses) {
 void Links::adopt(Wiring wiring) {
   std::set<Transport> transports;
   for (auto& cable : wiring.cables) {
-    transports.insert(cable->transport());
+    transports.insert(cable->port().transport);
     cables_.push_back({std::move(cable)});
   }
   std::vector<std::string_view> names(transports.size());

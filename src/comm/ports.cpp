@@ -1,8 +1,11 @@
 #include "comm/ports.h"
 
 #include <fmt/ranges.h>
+#include <net/if_arp.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 
 #include "base/interfaces.h"
 
@@ -14,16 +17,27 @@ bool answers_to(const Port& port, const std::string& hint) {
   return hint == port.address || hint == port.interface || hint == port.device || port.device.starts_with(hint + ":");
 }
 
+bool is_tunnel(const std::string& interface) {
+  const std::filesystem::path folder = std::filesystem::path("/sys/class/net") / interface;
+  int hardware = ARPHRD_ETHER;
+  std::ifstream(folder / "type") >> hardware;
+  std::error_code unreadable;
+  // A TAP device passes for Ethernet.
+  return (hardware != ARPHRD_ETHER && hardware != ARPHRD_INFINIBAND) || exists(folder / "tun_flags", unreadable);
+}
+
 std::vector<Port> tcp_ports() {
   std::vector<Port> ports;
   for (const NetworkInterface& found : network_interfaces()) {
     if (found.is_loopback) continue;
+    const bool tunnels = is_tunnel(found.name);
     ports.push_back({.transport = Transport::tcp,
                      .device = found.name,
                      .interface = found.name,
                      .address = found.address,
                      .prefix = found.prefix,
-                     .is_general = found.is_wireless || has_default_route(found.name)});
+                     .is_general = found.is_wireless || tunnels || has_default_route(found.name),
+                     .is_tunnel = tunnels});
   }
   return ports;
 }
@@ -80,6 +94,11 @@ std::vector<Port> find_ports(const GroupOptions& options, std::vector<std::strin
   }
   if (!options.spans_machines) ports.resize(1);
   return ports;
+}
+
+bool is_unplugged(const Port& port) {
+  return port.transport == Transport::tcp && port.address != kLoopbackAddress &&
+         std::ranges::count(network_interfaces(), port.interface, &NetworkInterface::name) == 0;
 }
 
 std::string_view transport_text(Transport transport) {

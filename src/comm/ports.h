@@ -21,14 +21,15 @@ struct Port {
   std::string address;    // IPv4, or empty.
   uint32_t prefix = 32;
   bool is_hinted = false;
-  bool is_general = false;  // Wireless, or the way to the rest of the world.
+  bool is_general = false;  // Wireless, a tunnel, or the way to the rest of the world.
+  bool is_tunnel = false;   // Such as a VPN.
 
   // Where probes are answered, or 0. A caller says `knock` and is told `answer`.
   uint16_t door = 0;
   Secret knock{}, answer{};
 
   void fields(auto& visit) {
-    visit(transport, device, interface, address, prefix, is_hinted, is_general, door, knock, answer);
+    visit(transport, device, interface, address, prefix, is_hinted, is_general, is_tunnel, door, knock, answer);
   }
 };
 
@@ -38,6 +39,9 @@ inline constexpr const char* kLoopbackAddress = "127.0.0.1";
 
 // Adds a notice for hints that match nothing. Throws if RDMA is demanded and absent.
 std::vector<Port> find_ports(const GroupOptions& options, std::vector<std::string>& notices);
+
+// Whether a TCP port's interface has lost its carrier or gone away.
+bool is_unplugged(const Port& port);
 
 std::string_view transport_text(Transport transport);
 // Such as "10.0.0.1 (eth0)".

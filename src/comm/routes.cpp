@@ -19,16 +19,37 @@ constexpr uint32_t kFullWeight = 64;
 
 using Pair = std::pair<size_t, size_t>;
 
-class Chooser {
+// Tells a management network from a cable between two machines.
+class SharedNetworks {
  public:
-  Chooser(const std::vector<Address>& addresses, std::vector<Path>& paths) : addresses_(addresses), paths_(paths) {
-    for (size_t index = 0; index < paths.size(); ++index) {
-      const Path& path = paths[index];
+  SharedNetworks(const std::vector<Address>& addresses, const std::vector<Path>& paths) : addresses_(addresses) {
+    for (const Path& path : paths) {
       if (!path.is_usable()) continue;
-      direct_[{path.ranks[0], path.ranks[1]}].push_back(index);
       for (const size_t rank : path.ranks) {
         hosts_behind_[{rank, path.port_of(rank)}].insert(addresses[path.other_than(rank)].host);
       }
+    }
+  }
+
+  // `path` was usable when this was made.
+  bool contain(const Path& path) const {
+    return !path.is_local() && std::ranges::any_of(path.ranks, [&](size_t rank) {
+      const size_t index = path.port_of(rank);
+      return addresses_[rank].ports[index].is_general || hosts_behind_.at({rank, index}).size() > 1;
+    });
+  }
+
+ private:
+  const std::vector<Address>& addresses_;
+  std::map<Pair, std::set<std::string>> hosts_behind_;  // By rank and port.
+};
+
+class Chooser {
+ public:
+  Chooser(const std::vector<Address>& addresses, std::vector<Path>& paths)
+      : addresses_(addresses), paths_(paths), shared_(addresses, paths) {
+    for (size_t index = 0; index < paths.size(); ++index) {
+      if (paths[index].is_usable()) direct_[{paths[index].ranks[0], paths[index].ranks[1]}].push_back(index);
     }
   }
 
@@ -51,14 +72,8 @@ class Chooser {
   const Port& port(const Path& path, size_t end) const { return addresses_[path.ranks[end]].ports[path.ports[end]]; }
   bool is_rdma(const Path& path) const { return port(path, 0).transport == Transport::rdma; }
   bool is_hinted(const Path& path) const { return port(path, 0).is_hinted && port(path, 1).is_hinted; }
-
-  // Whether it looks like a management network, as opposed to a cable between two machines.
-  bool is_shared(const Path& path) const {
-    return !path.is_local() && std::ranges::any_of(path.ranks, [&](size_t rank) {
-      const size_t index = path.port_of(rank);
-      return addresses_[rank].ports[index].is_general || hosts_behind_.at({rank, index}).size() > 1;
-    });
-  }
+  bool is_tunnel(const Path& path) const { return port(path, 0).is_tunnel || port(path, 1).is_tunnel; }
+  bool is_shared(const Path& path) const { return shared_.contain(path); }
 
   bool overlap(const Path& one, const Path& other) const {
     return std::ranges::any_of(std::array<size_t, 2>{0, 1}, [&](size_t end) {
@@ -78,6 +93,9 @@ class Chooser {
 
   void choose_cables(std::vector<size_t>& indices) {
     using P = const Path&;
+    // A tunnel runs over one of the other paths, however well it measures.
+    eliminate(indices, "a tunnel, and there is a real link",
+              [&](P a, P b) { return !is_tunnel(a) && is_tunnel(b) && !is_hinted(b); });
     eliminate(indices, "RDMA runs on the same cable",
               [&](P a, P b) { return is_rdma(a) && !is_rdma(b) && overlap(a, b); });
     // Latency comes first, because decoding is all small messages.
@@ -185,12 +203,29 @@ class Chooser {
 
   const std::vector<Address>& addresses_;
   std::vector<Path>& paths_;
-  std::map<Pair, std::vector<size_t>> direct_;          // By pair of ranks.
-  std::map<Pair, size_t> load_;                         // How many relayed routes cross each pair.
-  std::map<Pair, std::set<std::string>> hosts_behind_;  // By rank and port.
+  SharedNetworks shared_;
+  std::map<Pair, std::vector<size_t>> direct_;  // By pair of ranks.
+  std::map<Pair, size_t> load_;                 // How many relayed routes cross each pair.
 };
 
 }  // namespace
+
+std::vector<bool> find_deciding_rates(const std::vector<Address>& addresses, const std::vector<Path>& paths) {
+  const SharedNetworks shared(addresses, paths);
+  std::map<std::array<size_t, 2>, size_t> candidates;  // By pair of ranks.
+  bool has_network = false, has_cable = false;
+  for (const Path& path : paths) {
+    if (!path.is_usable() || path.is_local()) continue;
+    ++candidates[path.ranks];
+    (shared.contain(path) ? has_network : has_cable) = true;
+  }
+  // A pair's only path still competes if a chain of cables might beat a shared network.
+  std::vector<bool> decides(paths.size());
+  for (size_t index = 0; index < paths.size(); ++index) {
+    decides[index] = candidates[paths[index].ranks] > 1 || (has_network && has_cable);
+  }
+  return decides;
+}
 
 std::vector<Route> choose_routes(const std::vector<Address>& addresses, std::vector<Path>& paths) {
   return Chooser(addresses, paths).choose();

@@ -20,6 +20,9 @@ struct Route {
   std::vector<Strand> strands;  // The one for small messages first. Empty if nothing joins the ends.
 };
 
+// For each path, whether its rate can change what choose_routes() does.
+std::vector<bool> find_deciding_rates(const std::vector<Address>& addresses, const std::vector<Path>& paths);
+
 // Gives a route for each pair of ranks, and writes a reason into each usable path that it passes over.
 std::vector<Route> choose_routes(const std::vector<Address>& addresses, std::vector<Path>& paths);
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <set>
 
+#include "comm/routes.h"
 #include "comm/trial.h"
 
 namespace yoke {
@@ -34,6 +35,7 @@ class Survey {
     if (waiting_.empty()) return;
     open();
     greet();
+    wants_rate_ = find_deciding_rates(addresses_, paths_);
     for (size_t attempt = 0; attempt < kAttempts; ++attempt) {
       while (!waiting_.empty()) measure_some();
       for (size_t index = 0; index < paths_.size(); ++index) {
@@ -98,8 +100,8 @@ class Survey {
       if (!path.is_usable()) return true;
       if (busy_hosts.contains(low) || busy_hosts.contains(high)) return false;
       busy_hosts.insert({low, high});
-      if (path.touches(rank_))
-        own[index] = path.ranks[0] == rank_ ? trials_.at(index).measure() : trials_.at(index).echo();
+      if (path.ranks[0] == rank_) own[index] = trials_.at(index).measure(wants_rate_[index]);
+      if (path.ranks[1] == rank_) own[index] = trials_.at(index).echo();
       return true;
     });
     share(own);
@@ -109,7 +111,7 @@ class Survey {
     for (const Findings& findings : meeting_.gather(own, [&] { progress(); })) {
       for (const auto& [index, finding] : findings) {
         Path& path = paths_.at(index);
-        if (finding.bytes_per_s > 0) record(index, finding);  // Only one end measures.
+        if (finding.latency_s > 0) record(index, finding);  // Only one end measures.
         if (!finding.failure.empty()) path.why_unused = fmt::format("UCX cannot use it: {}", finding.failure);
       }
     }
@@ -119,14 +121,14 @@ class Survey {
     Path& path = paths_[index];
     const auto [lower, higher] = std::minmax(path.bytes_per_s, finding.bytes_per_s);
     if (lower > kAgreement * higher) confirmed_.insert(index);
-    path.latency_s = path.bytes_per_s > 0 ? std::min(path.latency_s, finding.latency_s) : finding.latency_s;
+    path.latency_s = path.latency_s > 0 ? std::min(path.latency_s, finding.latency_s) : finding.latency_s;
     path.bytes_per_s = std::max(path.bytes_per_s, finding.bytes_per_s);
   }
 
   // A moment's load on either machine makes a good cable look worse than its twin.
   bool deserves_another_attempt(size_t index) const {
     const Path& path = paths_[index];
-    if (!path.is_usable() || path.is_local()) return false;
+    if (!path.is_usable() || path.is_local() || !wants_rate_[index]) return false;
     return std::ranges::any_of(paths_, [&](const Path& rival) {
       if (!rival.is_usable() || rival.ranks != path.ranks) return false;
       const double share = path.bytes_per_s / rival.bytes_per_s;
@@ -146,6 +148,7 @@ class Survey {
   const std::vector<Address>& addresses_;
   std::vector<Path>& paths_;
   std::vector<size_t> waiting_;                      // Paths that are yet to be measured.
+  std::vector<bool> wants_rate_;                     // By path.
   std::set<size_t> confirmed_;                       // Paths whose rate two measurements agree on.
   std::vector<std::byte> buffer_;                    // Outlives the cables, which may still hold it.
   std::map<size_t, std::unique_ptr<Cable>> cables_;  // By port.

@@ -32,8 +32,7 @@ struct Flow {
 // From the high bits down: sender (8), receiver (8), strand (3), topic (2), operation (2), whole bytes (41).
 namespace tags {
 
-inline constexpr int kSenderShift = 56, kReceiverShift = 48, kStrandShift = 45, kTopicShift = 43,
-                     kOperationShift = 41;
+inline constexpr int kSenderShift = 56, kReceiverShift = 48, kStrandShift = 45, kTopicShift = 43, kOperationShift = 41;
 inline constexpr uint64_t kFlowBits = ~uint64_t{0} << kStrandShift, kMatchedBits = ~uint64_t{0} << kTopicShift;
 
 constexpr uint64_t make(Flow flow, Topic topic, Purpose purpose = {}) {

@@ -41,26 +41,33 @@ bool Trial::is_settled() {
   return transfers_.empty() || !failure_.empty();
 }
 
-Finding Trial::measure() {
+Finding Trial::measure(bool wants_rate) {
   double round_trip = std::numeric_limits<double>::max();
   const Clock::time_point first_ping = Clock::now();
   for (size_t i = 0; i < kFewestPings || (i < kMostPings && Clock::now() - first_ping < kPingTime); ++i) {
     round_trip = std::min(round_trip, exchange(kPingBytes, 0));
   }
 
+  if (!wants_rate) exchange(kSmallestBurst, 0);
+  const double rate = wants_rate ? measure_rate(round_trip) : 0;
+  exchange(kLastBytes, std::nullopt);
+  if (!failure_.empty()) return {.failure = failure_};
+  return {round_trip / 2, rate};
+}
+
+double Trial::measure_rate(double round_trip) {
   size_t bytes = kSmallestBurst;
   std::vector<double> times;
-  while (times.size() < kBursts && failure_.empty()) {
+  while (times.size() < kBursts) {
     const double time = exchange(bytes, 0);
+    if (!failure_.empty()) return 0;
     times.push_back(std::max(time - round_trip, time / 2));
     if (time - round_trip > kBurstTime.count() || bytes == kLargestBurst) continue;
     bytes *= 2;
     times.clear();
   }
-  exchange(kLastBytes, std::nullopt);
-  if (!failure_.empty()) return {.failure = failure_};
   std::ranges::sort(times);
-  return {round_trip / 2, static_cast<double>(bytes) / times[kBursts / 2]};
+  return static_cast<double>(bytes) / times[kBursts / 2];
 }
 
 Finding Trial::echo() {

@@ -36,12 +36,14 @@ class Trial {
   void note_activity() { last_activity_ = Clock::now(); }
   const std::string& failure() const { return failure_; }
 
-  // One end measures while the other echoes.
-  Finding measure();
+  // One end measures while the other echoes. Finding the rate takes megabytes; without it, one small burst shows that
+  // full-sized packets get through.
+  Finding measure(bool wants_rate);
   Finding echo();
 
  private:
   void start(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes);
+  double measure_rate(double round_trip);
   // Gives the seconds that it took.
   double exchange(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes);
 

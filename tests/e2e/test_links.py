@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,18 @@ def add_dead_end(network, host, device, address):
         f"address add {address} dev {device}",
         f"link set {device} up",
     )
+
+
+def add_tunnel(network, delay_s):
+    """From air0 of host 0 to air1 of host 1."""
+    if not os.path.exists("/dev/net/tun"):
+        pytest.skip("there is no /dev/net/tun")
+    line = network.start(0, sys.executable, Path(__file__).with_name("delay_line.py"), delay_s, "air0", "air1")
+    assert line.stdout.readline() == "ready\n"
+    network.ip(0, f"link set air1 netns {network.name(1)}")
+    for host in range(2):
+        network.ip(host, f"address add 10.1.0.{host + 1}/24 dev air{host}", f"link set air{host} mtu 60000 up")
+    network.wait_until_up()
 
 
 def listeners(network, host):
@@ -116,16 +129,35 @@ def test_a_second_or_link_local_address_of_a_device_is_used(subnet):
             ranks.sum(MB)
 
 
-def test_a_delayed_path_is_passed_over_even_when_named():
-    if not os.path.exists("/dev/net/tun"):
-        pytest.skip("there is no /dev/net/tun")
-    with Network(2, management=False, rate_mbit=100) as network:
-        line = network.start(0, sys.executable, Path(__file__).with_name("delay_line.py"), 0.005, "air0", "air1")
-        assert line.stdout.readline() == "ready\n"
-        network.ip(0, f"link set air1 netns {network.name(1)}")
+@pytest.mark.parametrize("layout", [{"cables": 0}, {"topology": "line", "management": False}])
+def test_a_path_without_a_rival_is_not_flooded_to_find_its_rate(layout):
+    with Network(3, **layout) as network, LinkRanks(network) as ranks:
+        (path,) = link(ranks.connect(), 0, 1)["cables"]
+        assert sum(network.counters(0, path["local_device"])) < MB / 2
+        assert path["latency_s"] > 0 and path["bytes_per_s"] == 0
+        ranks.sum(MB)
+
+
+def test_a_lone_path_that_drops_full_sized_packets_is_refused_at_the_start():
+    with Network(2, cables=0) as network:
+        network.ip("switch", "link set port0 mtu 1000", "link set port1 mtu 1000")
         for host in range(2):
-            network.ip(host, f"address add 10.1.0.{host + 1}/24 dev air{host}", f"link set air{host} mtu 60000 up")
-        network.wait_until_up()
+            network.ip(host, f"link set {MANAGEMENT_DEVICE} gso_max_segs 1")  # Or packets would cross uncut.
+        with LinkRanks(network) as ranks:
+            assert all("UCX cannot use it: no answer" in error for error in ranks.refusals())
+
+
+def test_a_tunnel_is_not_taken_for_a_direct_cable():
+    with Network(2, cables=0, management_mbit=100) as network:
+        add_tunnel(network, delay_s=0)
+        network.ip(0, f"route add default via {network.management_address(1)}")
+        with LinkRanks(network) as ranks:
+            assert reasons(ranks.connect(), 0, 1) == {"air0": "a tunnel, and there is a real link"}
+
+
+def test_a_delayed_path_is_passed_over_even_when_named():
+    with Network(2, management=False, rate_mbit=100) as network:
+        add_tunnel(network, delay_s=0.005)
         with LinkRanks(network, hints={0: ["10.1.0.1"], 1: ["10.1.0.2"]}) as ranks:
             reports = ranks.connect()
             assert devices(reports, 0, 1) == ["to1c0"]
@@ -223,6 +255,25 @@ def test_a_cluster_in_two_parts_names_both_ends_and_a_new_group_does_without_a_d
             *near, far = ranks.refusals()
             assert all("cannot reach rank 2" in error and "10.7.7.7" in error for error in near)
             assert "rank 2, which has 10.7.7.7" in far and "cannot reach rank 0" in far
+
+
+def test_a_pulled_cable_is_named_unless_it_soon_comes_back():
+    with Network(2, management=False) as network, LinkRanks(network) as ranks:
+        ranks.connect()
+        (cable,) = network.cables
+        cable.set_up(False)
+        for rank in ranks.everyone:
+            ranks.tell(rank, "sum", 16384, 0)
+        time.sleep(1.5)  # Long enough for the ranks to look at the cable.
+        cable.set_up(True)
+        for rank in ranks.everyone:
+            ranks.result(rank)
+
+        cable.set_up(False)
+        for rank in ranks.everyone:
+            ranks.tell(rank, "sum", 16384, 0)
+        for rank in ranks.everyone:
+            assert f"({cable.device(rank)}) of rank {rank} is down" in ranks.hear(rank)["error"]
 
 
 def test_a_rank_killed_while_joining_is_named():

@@ -38,7 +38,7 @@ TEST(Joining, RefusesBadAddresses) {
   const auto refusal = [&](const std::vector<std::string>& addresses) {
     return error_of<Error>([&] { group.connect(addresses); });
   };
-  ASSERT_TRUE(other.starts_with("yoke-group/2 "));
+  ASSERT_TRUE(other.starts_with("yoke-group/3 "));
   EXPECT_THAT(refusal({own, "yoke-group/1" + other.substr(12)}), HasSubstr("rank 1 speaks protocol \"yoke-group/1\""));
   EXPECT_THAT(refusal({own}), HasSubstr("found 1 addresses"));
   EXPECT_THAT(refusal({other, own}), HasSubstr("expected rank 0"));

@@ -101,6 +101,24 @@ TEST_F(RoutesTest, NamedCablesAreStripedHoweverUnequal) {
   EXPECT_THAT(cables(0, 1), ElementsAre(fast, slow));
 }
 
+TEST_F(RoutesTest, ATunnelServesOnlyWhereNothingElseDoes) {
+  const size_t lan = add(0, 1, "lan", 1, 200), beside = add(0, 1, "vpn", 1, 150), only = add(0, 2, "vpn", 1);
+  mark("lan", &Port::is_general);
+  mark("vpn", &Port::is_tunnel);
+  EXPECT_THAT(cables(0, 1), ElementsAre(lan));
+  EXPECT_THAT(paths[beside].why_unused, HasSubstr("a tunnel"));
+  EXPECT_THAT(cables(0, 2), ElementsAre(only));
+}
+
+TEST_F(RoutesTest, ARateDecidesBetweenRivalsOrForARelay) {
+  add(0, 1, "a", 0), add(1, 2, "b", 0), add(1, 2, "c", 0);
+  paths[add(0, 1, "d", 0)].why_unused = "no answer";
+  EXPECT_THAT(find_deciding_rates(addresses, paths), ElementsAre(false, true, true, testing::_));
+  add(0, 2, "lan", 0);
+  mark("lan", &Port::is_general);
+  EXPECT_THAT(find_deciding_rates(addresses, paths), ElementsAre(true, true, true, testing::_, true));
+}
+
 TEST_F(RoutesTest, RdmaReplacesTcp) {
   const size_t beneath = add(0, 1, "a", 40), rdma = add(0, 1, "rdmaa", 10);
   add(0, 1, "b", 20);
