@@ -34,6 +34,17 @@ def processor_of(rank: int) -> int:
     return processors[rank % len(processors)]
 
 
+def avoid_bbr(network: Any) -> None:
+    """yoke's sockets leave BBR by themselves, and Open MPI's should not be slower for the want of that."""
+    settings = Path("/proc/sys/net/ipv4")
+    if not (settings / "tcp_congestion_control").read_text().startswith("bbr"):
+        return
+    choice = "cubic" if "cubic" in (settings / "tcp_available_congestion_control").read_text().split() else "reno"
+    for cable in network.cables:
+        for host, peer in (cable.hosts, reversed(cable.hosts)):
+            network.ip(host, f"route replace {cable.address(peer)} dev {cable.device(host)} congctl {choice}")
+
+
 class OpenMpi:
     def __init__(self, folder: Path) -> None:
         self.program, self.agent = folder / "mpi_all_sum", folder / "agent"
@@ -43,11 +54,20 @@ class OpenMpi:
         self.agent.chmod(0o755)
 
     def sum(self, network: Any, size: int, count: int) -> float:
+        """The better of its default, which is often twice as slow, and the algorithm that suits the size."""
+        avoid_bbr(network)
+        suited = "recursive_doubling" if size == SMALL_BYTES else "ring"
+        return min(self.time(network, size, count, algorithm) for algorithm in (None, suited))
+
+    def time(self, network: Any, size: int, count: int, algorithm: str | None) -> float:
         """Over its own TCP transport, which is quicker here than its UCX one, and on the cables only."""
         command = [MPI / "bin/mpirun", "--allow-run-as-root", "--bind-to", "none"]
         command += ["--prtemca", "plm_ssh_agent", self.agent, "--prtemca", "plm_ssh_no_tree_spawn", "1"]
         command += ["--prtemca", "prte_if_include", namespaces.MANAGEMENT_DEVICE]
         command += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self"]
+        if algorithm is not None:
+            command += ["--mca", "coll", "^han", "--mca", "coll_tuned_use_dynamic_rules", "1"]
+            command += ["--mca", "coll_tuned_allreduce_algorithm", algorithm]
         command += ["--mca", "btl_tcp_if_exclude", f"lo,{namespaces.MANAGEMENT_DEVICE}"]
         command += ["--mca", "mpi_yield_when_idle", str(int(network.size > len(os.sched_getaffinity(0))))]
         for rank in range(network.size):
