@@ -1,6 +1,6 @@
 #include "cluster/messages.h"
 
-#include "cluster/wire.h"
+#include "base/wire.h"
 
 namespace yoke {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cluster/wire.h"
+#include "base/wire.h"
 #include "comm/ports.h"
 
 namespace yoke {

@@ -122,7 +122,7 @@ def nodes_on(network, hosts, folder, key_file, *flags):
 
 
 def text(value):
-    """A string, as in cluster/wire.h. A whole message is framed in the same way."""
+    """A string, as in base/wire.h. A whole message is framed in the same way."""
     return struct.pack("<Q", len(value)) + value
 
 

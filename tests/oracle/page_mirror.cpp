@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cluster/wire.h"
+#include "base/wire.h"
 
 namespace yoke::oracle {
 

@@ -14,9 +14,9 @@
 #include <thread>
 
 #include "base/platform.h"
+#include "base/wire.h"
 #include "cluster/child_process.h"
 #include "cluster/pipe.h"
-#include "cluster/wire.h"
 
 namespace yoke::launch {
 namespace {

@@ -8,11 +8,11 @@
 #include <deque>
 
 #include "base/log.h"
+#include "base/wire.h"
 #include "cluster/launch/contact.h"
 #include "cluster/launch/crew.h"
 #include "cluster/launch/session.h"
 #include "cluster/network/key.h"
-#include "cluster/wire.h"
 
 namespace yoke {
 namespace launch {

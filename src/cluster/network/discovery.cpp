@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/interfaces.h"
-#include "cluster/wire.h"
+#include "base/wire.h"
 
 namespace yoke {
 namespace {

@@ -3,8 +3,8 @@
 #include <sstream>
 
 #include "base/version.h"
+#include "base/wire.h"
 #include "cluster/messages.h"
-#include "cluster/wire.h"
 
 namespace yoke {
 

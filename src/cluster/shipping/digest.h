@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "cluster/wire.h"
+#include "base/wire.h"
 
 namespace yoke::shipping {
 

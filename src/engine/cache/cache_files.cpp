@@ -10,7 +10,7 @@
 #include <array>
 
 #include "base/log.h"
-#include "cluster/wire.h"
+#include "base/wire.h"
 
 namespace yoke {
 namespace {

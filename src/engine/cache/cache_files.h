@@ -21,7 +21,7 @@ std::string digest_of(std::initializer_list<std::string_view> pieces);
 // The files of a cache folder, each a list of byte strings. A name is a digest and an extension; other files are left
 // alone. Changes are made in order on a thread of their own, and one that fails is logged and skipped.
 //
-// A file is "yokekv", a 16-bit version, a checksum of its name and the rest, and the list as cluster/wire.h writes it.
+// A file is "yokekv", a 16-bit version, a checksum of its name and the rest, and the list as base/wire.h writes it.
 class CacheFiles {
  public:
   using Parts = std::vector<std::string>;

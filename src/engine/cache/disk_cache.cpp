@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "cluster/wire.h"
+#include "base/wire.h"
 
 namespace yoke {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/version.h"
-#include "cluster/wire.h"
+#include "base/wire.h"
 
 namespace yoke {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "cluster/wire.h"
+#include "base/wire.h"
 #include "engine/cache/prefix.h"
 
 namespace yoke {
