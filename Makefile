@@ -49,6 +49,7 @@ format: setup-lint
 bench: configure setup-test
 	$(CMAKE) --build build --target yoke yoke_ceilings yoke_link_rank
 	$(PYTHON) bench/run.py
+	$(PYTHON) bench/server.py
 
 bench-gpu: configure setup-test
 	$(CMAKE) --build build --target yoke yoke_gpu_ceilings

@@ -32,9 +32,9 @@ yoke_library(yoke_cluster "cluster;cluster/launch;cluster/network;cluster/shippi
 target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_CUDA=$<TARGET_EXISTS:yoke_cuda>
                                                 YOKE_HAS_MLX=$<TARGET_EXISTS:yoke_mlx>)
 yoke_library(yoke_engine "engine;engine/cache" yoke_cluster yoke_tokenizer yoke_chat)
-include(server/server.cmake OPTIONAL)
+yoke_library(yoke_server "server;server/dialects" yoke_engine yoke_grammar httplib OpenSSL::SSL OpenSSL::Crypto)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(yoke ${cli_sources})
-target_link_libraries(yoke PRIVATE yoke_engine $<TARGET_NAME_IF_EXISTS:yoke_server> CLI11::CLI11)
+target_link_libraries(yoke PRIVATE yoke_server CLI11::CLI11)
 yoke_configure_target(yoke)

@@ -1,5 +1,7 @@
 #include "server/call_memory.h"
 
+#include <set>
+
 #include "base/error.h"
 #include "base/json.h"
 
@@ -35,6 +37,7 @@ void CallMemory::remember(const std::string& id, std::string arguments) {
 }
 
 void CallMemory::restore(Json& messages) const {
+  std::set<std::string> seen;  // A repeated id would multiply the work.
   for (Json& message : messages) {
     Json* calls = member(&message, "tool_calls");
     if (calls == nullptr) continue;
@@ -42,6 +45,7 @@ void CallMemory::restore(Json& messages) const {
       const Json* id = member(&call, "id");
       Json* arguments = member(member(&call, "function"), "arguments");
       if (id == nullptr || !id->is_string() || arguments == nullptr) continue;
+      if (!seen.insert(id->get<std::string>()).second) continue;
       std::unique_lock lock(mutex_);
       const auto found = arguments_.find(id->get_ref<const std::string&>());
       if (found == arguments_.end()) continue;

@@ -16,12 +16,10 @@ Generation::Generation(Translation& translation, Prompter& prompter, Service& se
       order.branch_points = prompt.branch_points;
       order.max_tokens = std::clamp<size_t>(order.max_tokens, 1, service.context());
       order.sampling.seed += copy;
-      order.constraint = prompter.make_constraint(prompt);
-      if (order.constraint && order.stop_tokens.empty()) {
-        yoke::fail<UsageError>("a required format or tool choice needs a stop token to end on; leave out ignore_eos");
-      }
-      choices_.push_back(
-          {service.submit(std::move(order)), Choice(choices_.size(), prompt, request, prompter, writer_), copy == 0});
+      const std::shared_ptr<GrammarConstraint> constraint = prompter.make_constraint(prompt, order);
+      order.constraint = constraint;
+      choices_.push_back({service.submit(std::move(order)), constraint,
+                          Choice(choices_.size(), prompt, request, prompter, writer_), copy == 0});
     }
   }
 }
@@ -81,7 +79,12 @@ void Generation::take(Running& running, const Event& event) {
   begin();
   if (const auto* token = std::get_if<event::Token>(&event)) {
     if (!first_token_s_) first_token_s_ = seconds_since(start_);
-    running.choice.add(*token);
+    const size_t earlier = running.choice.generated_tokens();
+    if (running.constraint && running.constraint->ends_after(earlier)) {
+      running.choice.finish({.reason = FinishReason::stop, .samples = earlier + 1});
+    } else {
+      running.choice.add(*token);
+    }
   } else {
     const auto& finished = std::get<event::Finished>(event);
     if (finished.reason == FinishReason::cancelled) {

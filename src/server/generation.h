@@ -29,6 +29,7 @@ class Generation {
  private:
   struct Running {
     std::unique_ptr<Job> job;  // Null once the choice has ended.
+    std::shared_ptr<const GrammarConstraint> constraint;
     Choice choice;
     bool counts_prompt;  // It is the first of a prompt's copies.
     event::Progress progress;

@@ -11,23 +11,6 @@ namespace {
 // A shorter beginning is quicker to compute again than its snapshot is worth.
 constexpr size_t kLeastSharedTokens = 2 * kPageTokens;
 
-class GrammarConstraint final : public Constraint {
- public:
-  explicit GrammarConstraint(std::unique_ptr<GrammarMatcher> matcher) : matcher_(std::move(matcher)) {}
-
-  bool fill_mask(std::span<uint32_t> mask) override {
-    if (!matcher_->fill_mask(mask)) fail("no token of this model can continue or end the reply in the required form");
-    return true;
-  }
-
-  void accept(TokenId token) override {
-    if (!matcher_->accept(token)) fail("token {} was sampled although the required form forbids it", token);
-  }
-
- private:
-  std::unique_ptr<GrammarMatcher> matcher_;
-};
-
 size_t common_length(const auto& one, const auto& other) { return std::ranges::mismatch(one, other).in1 - one.begin(); }
 
 bool is_system_message(const Json& message) { return message["role"] == "system" || message["role"] == "developer"; }
@@ -80,25 +63,42 @@ std::vector<Prompt> Prompter::make_prompts(ApiRequest& request, size_t context) 
   return prompts;
 }
 
-// Tokenizing the largest body takes seconds and a gigabyte. This reads only until the answer is beyond doubt.
-void Prompter::refuse_vast_text(std::string_view text, Api api, size_t context) const {
+size_t Prompter::count_tokens(const ApiRequest& request, size_t context) const {
+  const MarkedText text = prepare(*request.chat, request.reply_start).prompt;
+  const std::optional<size_t> estimate = estimate_vast_text(text.text, context);
+  return estimate ? *estimate : tokenizer().encode(text).size();
+}
+
+// Tokenizing the largest body takes seconds and a gigabyte. This reads only until the overflow is beyond doubt.
+std::optional<size_t> Prompter::estimate_vast_text(std::string_view text, size_t context) const {
   constexpr size_t kPieceBytes = 1 << 16, kUsualBytesPerToken = 8;
-  if (text.size() / kUsualBytesPerToken <= context) return;
+  if (text.size() / kUsualBytesPerToken <= context) return std::nullopt;
   for (size_t read = 0, tokens = 0; text.size() - read > 2 * kPieceBytes;) {
     size_t end = read + kPieceBytes;
     while ((text[end] & 0xC0) == 0x80) --end;
     tokens += tokenizer().encode(text.substr(read, end - read)).size();
     read = end;
-    if (tokens / 2 > context) throw ApiError::context_overflow(api, tokens * text.size() / read, context, true);
+    if (tokens / 2 > context) return tokens * text.size() / read;
   }
+  return std::nullopt;
 }
 
-std::shared_ptr<Constraint> Prompter::make_constraint(const Prompt& prompt) const {
+void Prompter::refuse_vast_text(std::string_view text, Api api, size_t context) const {
+  if (const auto tokens = estimate_vast_text(text, context))
+    throw ApiError::context_overflow(api, *tokens, context, true);
+}
+
+std::shared_ptr<GrammarConstraint> Prompter::make_constraint(const Prompt& prompt, const Request& settings) const {
   std::unique_ptr<GrammarMatcher> matcher = prompt.rules ? grammars_.compile(*prompt.rules) : nullptr;
-  return matcher ? std::make_shared<GrammarConstraint>(std::move(matcher)) : nullptr;
+  if (!matcher) return nullptr;
+  if (settings.stop_tokens != text_.stop_tokens()) {
+    fail<UsageError>("a required format or tool choice needs a stop token to end on; leave out ignore_eos");
+  }
+  return std::make_shared<GrammarConstraint>(std::move(matcher));
 }
 
-Prompt Prompter::make_chat_prompt(Json& chat, const ApiRequest& request, size_t context) const {
+// Leaves `chat` as it was rendered.
+PreparedChat Prompter::prepare(Json& chat, const std::string& reply_start) const {
   if (!adapter_) throw UsageError(template_fault_);
   check_chat_request(chat);
   Json arguments = parse_json(template_arguments_, "the template's arguments");
@@ -107,7 +107,12 @@ Prompt Prompter::make_chat_prompt(Json& chat, const ApiRequest& request, size_t 
   calls_.restore(chat["messages"]);
 
   PreparedChat prepared = adapter_->prepare(chat);
-  if (!request.reply_start.empty()) start_reply(prepared, request.reply_start);
+  if (!reply_start.empty()) start_reply(prepared, reply_start);
+  return prepared;
+}
+
+Prompt Prompter::make_chat_prompt(Json& chat, const ApiRequest& request, size_t context) const {
+  PreparedChat prepared = prepare(chat, request.reply_start);
   refuse_vast_text(prepared.prompt.text, request.api, context);
   Prompt prompt{.tokens = tokenizer().encode(prepared.prompt),
                 .rules = std::move(prepared.rules),

@@ -8,7 +8,7 @@
 #include "engine/model_text.h"
 #include "server/api_request.h"
 #include "server/call_memory.h"
-#include "text/grammar/grammar.h"
+#include "server/grammar_constraint.h"
 #include "text/reply/chat_adapter.h"
 
 namespace yoke::server {
@@ -35,11 +35,15 @@ class Prompter {
 
   // Uses up the request's chat. Throws an ApiError for a prompt of more than `context` tokens.
   std::vector<Prompt> make_prompts(ApiRequest& request, size_t context) const;
+  // Of the request's chat. Far past `context` it is an estimate.
+  size_t count_tokens(const ApiRequest& request, size_t context) const;
   // Null if the reply is free.
-  std::shared_ptr<Constraint> make_constraint(const Prompt& prompt) const;
+  std::shared_ptr<GrammarConstraint> make_constraint(const Prompt& prompt, const Request& settings) const;
 
  private:
+  PreparedChat prepare(Json& chat, const std::string& reply_start) const;
   Prompt make_chat_prompt(Json& chat, const ApiRequest& request, size_t context) const;
+  std::optional<size_t> estimate_vast_text(std::string_view text, size_t context) const;
   void refuse_vast_text(std::string_view text, Api api, size_t context) const;
   std::vector<size_t> find_branch_points(Json& chat, const MarkedText& text, const std::vector<TokenId>& tokens) const;
 

@@ -106,9 +106,8 @@ HttpResponse Router::generate(HttpRequest& request, const Route& route) {
 }
 
 HttpResponse Router::count_tokens(const HttpRequest& request) {
-  Translation translation = translate(translate_message, request.body, options_.defaults);
-  return {.body = fmt::format(R"({{"input_tokens":{}}})",
-                              prompter_.make_prompts(translation.request, SIZE_MAX)[0].tokens.size())};
+  const Translation translation = translate(translate_message, request.body, options_.defaults);
+  return {.body = fmt::format(R"({{"input_tokens":{}}})", prompter_.count_tokens(translation.request, card_.context))};
 }
 
 HttpResponse Router::list_models(const HttpRequest& /*request*/) { return {.body = describe_models(card_)}; }

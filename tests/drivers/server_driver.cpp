@@ -1,6 +1,6 @@
 // The real server over a model that says what a test tells it to.
 //
-//   server_driver MODEL_FOLDER EXCHANGE_FOLDER CONTEXT
+//   server_driver MODEL_FOLDER EXCHANGE_FOLDER CONTEXT [YOKE_PROGRAM NODES]
 //
 // Each request takes the next line of script.jsonl in the exchange folder, or else replies "OK". A line may have:
 //   text        the reply, which must pass the request's grammar
@@ -8,6 +8,8 @@
 //   cached      how many tokens of the prompt count as cached
 //   failure     the message with which the request fails at the end of its text
 // What the server asked for, and each cancellation, is appended to record.jsonl.
+//
+// With NODES, the real engine runs on so many and is steered into each text. The other settings then do nothing.
 #include <atomic>
 #include <fstream>
 #include <iostream>
@@ -16,6 +18,7 @@
 
 #include "base/json.h"
 #include "cluster/deployment.h"
+#include "engine/engine.h"
 #include "server/model_defaults.h"
 #include "server/server.h"
 
@@ -118,10 +121,29 @@ class ScriptedJob final : public Job {
   std::atomic<bool> is_cancelled_ = false;
 };
 
+// Allows only the next of its tokens.
+class Steering final : public Constraint {
+ public:
+  explicit Steering(std::vector<TokenId> tokens) : tokens_(std::move(tokens)) {}
+
+  bool fill_mask(std::span<uint32_t> mask) override {
+    mask[tokens_.at(next_) / 32] = uint32_t{1} << tokens_.at(next_) % 32;
+    return true;
+  }
+
+  void accept(TokenId /*token*/) override { ++next_; }
+
+ private:
+  std::vector<TokenId> tokens_;
+  size_t next_ = 0;
+};
+
 class ScriptedService final : public Service {
  public:
   ScriptedService(const std::filesystem::path& folder, Tokenizer tokenizer, Deployment deployment)
-      : exchange_(folder), tokenizer_(std::move(tokenizer)), deployment_(std::move(deployment)) {}
+      : exchange_(folder), tokenizer_(std::move(tokenizer)), deployment_(std::move(deployment)) {
+    if (!deployment_.loads.empty()) engine_ = start_service(std::make_unique<Engine>(deployment_));
+  }
 
   std::unique_ptr<Job> submit(Request request) override {
     request.check(vocabulary());
@@ -140,7 +162,11 @@ class ScriptedService final : public Service {
                       {"penalty_context", request.penalty_context},
                       {"logit_bias", sampling.logit_bias},
                       {"seed", sampling.seed}});
-    return std::make_unique<ScriptedJob>(exchange_, std::move(request), tokenizer_, vocabulary());
+    if (!engine_) return std::make_unique<ScriptedJob>(exchange_, std::move(request), tokenizer_, vocabulary());
+    std::vector<TokenId> reply = tokenizer_.encode(exchange_.next_line().value("text", "OK"));
+    reply.push_back(request.stop_tokens.at(0));
+    request.constraint = std::make_shared<Steering>(std::move(reply));
+    return engine_->submit(std::move(request));
   }
 
   size_t context() const override { return deployment_.limits.context; }
@@ -159,14 +185,16 @@ class ScriptedService final : public Service {
   Exchange exchange_;
   Tokenizer tokenizer_;
   Deployment deployment_;
+  std::unique_ptr<Service> engine_;
 };
 
-void serve(const std::string& model, const std::string& exchange, size_t context) {
+void serve(const std::string& model, const std::string& exchange, size_t context, const ClusterOptions* cluster) {
   const ModelSource source = locate_model(model, true);
   const ModelText text(source);
   Deployment deployment;
   deployment.shape.vocabulary = text.tokenizer().size();
   deployment.limits.context = context;
+  if (cluster != nullptr) deployment = plan_deployment(source, *cluster, serving_workload(context));
   server::Server server({.port = 0, .defaults = server::model_defaults(source, text), .keep_alive = Seconds(0.2)}, text,
                         deployment);
   server.run(std::make_unique<ScriptedService>(exchange, text.tokenizer(), deployment), [](const std::string& url) {
@@ -179,8 +207,14 @@ void serve(const std::string& model, const std::string& exchange, size_t context
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 4) yoke::fail("usage: server_driver MODEL_FOLDER EXCHANGE_FOLDER CONTEXT");
-    yoke::serve(argv[1], argv[2], std::stoul(argv[3]));
+    if (argc != 4 && argc != 6)
+      yoke::fail("usage: server_driver MODEL_FOLDER EXCHANGE_FOLDER CONTEXT [YOKE_PROGRAM NODES]");
+    yoke::ClusterOptions cluster{.devices = {"cpu"}, .threads = 1};
+    if (argc == 6) {
+      cluster.rank_program = argv[4];
+      cluster.layout.nodes = std::stoul(argv[5]);
+    }
+    yoke::serve(argv[1], argv[2], std::stoul(argv[3]), argc == 6 ? &cluster : nullptr);
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';

@@ -166,12 +166,11 @@ def serve(model, *flags, **options):
 class Scripted(Served):
     """The real server over a model that says what it is told to. drivers/server_driver.cpp lists the settings."""
 
-    def __init__(self, folder, template="json", context=100_000, prefix=(), **model):
+    def __init__(self, folder, template="json", context=100_000, prefix=(), nodes=None, **model):
         self.script, self.record = folder / "script.jsonl", folder / "record.jsonl"
         self.script.touch()
-        super().__init__(
-            *prefix, DRIVERS / "server_driver", write_model(folder / "model", template, **model), folder, context
-        )
+        arguments = [write_model(folder / "model", template, **model), folder, context]
+        super().__init__(*prefix, DRIVERS / "server_driver", *arguments, *([YOKE, nodes] if nodes else []))
 
     def will_say(self, text, **settings):
         with self.script.open("a") as script:

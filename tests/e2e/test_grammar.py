@@ -41,6 +41,12 @@ SCHEMAS = {
         d={"type": "string", "pattern": r"^[^-a]\w?$"},
         e={"type": "string", "pattern": "12"},
     ),
+    "counts": record(
+        "abc",
+        a={"type": "string", "pattern": "^[^a]{2,4}$"},
+        b={"anyOf": [{"type": "string", "pattern": rf"^\d{{1,{most}}}$"} for most in (2, 3)]},
+        c={"type": "string", "pattern": "^x{1,2}y{0,2}$"},
+    ),
     "lengths": record(
         "abc",
         a={"type": "string", "maxLength": 0},
@@ -178,6 +184,8 @@ def test_lengths_are_exact(least, most, real_tokenizer):
     texts = [json.dumps(("é word" * 60)[:n], ensure_ascii=False) for n in (least, most, most + 1, least - 1)]
     request = answering({"type": "string", "minLength": least, "maxLength": most})
     assert allows("plain", request, *texts, model=real_tokenizer) == [True, True, False, False]
+    request = answering({"type": "string", "pattern": f"^.{{{least},{most}}}$"})
+    assert allows("plain", request, *texts, model=BYTES if least > 128 else real_tokenizer) == [True] * 2 + [False] * 2
 
 
 def test_a_real_vocabulary(real_tokenizer):
@@ -215,6 +223,8 @@ NESTING = {f"d{i}": record("a", a={"$ref": f"#/$defs/d{i + 1}"}) for i in range(
         ({"type": "string", "format": "colour"}, "the format 'colour'"),
         ({"type": "string", "pattern": "(?=a)b"}, "look-around"),
         ({"type": "string", "pattern": r"(a)\1"}, "the escape \\1"),
+        ({"type": "string", "pattern": "^(a(b{101})+){100}$"}, "repetitions written out"),
+        ({"anyOf": [{"type": "string", "pattern": f"^.{{100}}{n}$"} for n in range(200)]}, "repetitions written out"),
         ({"type": "string", "pattern": "(a"}, "unbalanced"),
         ({"type": "string", "pattern": "^[z-a]$"}, "cannot be enforced"),
         ({"type": "string", "pattern": "a", "maxLength": 3}, "a length cannot be enforced together"),

@@ -1,12 +1,14 @@
 """`yoke serve` itself, on one node and on two, with tiny random models."""
 
 import json
+import shutil
 import string
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import openai
 import pytest
+from paths import REAL_MODEL
 from reply_formats import message, record, tool
 from serving import (
     CHAT,
@@ -93,6 +95,30 @@ def test_structured_output_and_forced_calls_validate_in_every_api(server):
             values = [stream.get_final_message().content[0].input, *map(json.loads, texts)]
         for value in values:
             jsonschema.validate(value, CLOSED)
+
+
+def test_a_model_without_a_stop_token_ends_with_its_schema(tmp_path):
+    model = write_model(tmp_path, "plain", DENSE | {"eos_token_id": None})
+    (model / "tokenizer_config.json").write_text("{}")
+    form = {"type": "json_schema", "json_schema": {"schema": CLOSED}}
+    with serve(model, *TINY) as server:
+        reply = server.json(CHAT, {"messages": HELLO, "response_format": form, "max_tokens": 500})
+    (choice,) = reply["choices"]
+    jsonschema.validate(json.loads(text := choice["message"]["content"]), CLOSED)
+    assert (choice["finish_reason"], reply["usage"]["completion_tokens"]) == ("stop", len(text) + 1)
+
+
+def test_a_schema_whose_masks_take_minutes_fails_alone(tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    model = write_model(tmp_path, "plain", DENSE | {"vocab_size": 49152, "eos_token_id": 2})
+    shutil.copy(hf_hub_download(REAL_MODEL, "tokenizer.json"), model)
+    form = {"type": "json_schema", "json_schema": {"schema": {"type": "string", "pattern": "^(.{0,50}){50}z$"}}}
+    with serve(model, *TINY) as server:
+        assert "too slow" in server.events(CHAT, {"messages": HELLO, "response_format": form})[-1]["error"]["message"]
+        reply = server.json(CHAT, {"messages": HELLO, "response_format": {"type": "json_object"}, "max_tokens": 3})
+        assert reply["choices"][0]["message"]["content"].startswith("{")
+        server.stop()
 
 
 @every_layout

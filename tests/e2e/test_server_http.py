@@ -4,10 +4,12 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import anthropic
 import openai
@@ -71,6 +73,7 @@ REFUSALS = [
     (RESPONSES, {"previous_response_id": "resp_1"}, "previous_response_id"),
     (RESPONSES, {"background": True}, "background"),
     (RESPONSES, {"input": None}, "input"),
+    (RESPONSES, {"tools": [{"type": "namespace", "name": "n" * 1000, "tools": []}]}, "tools[0].name"),
     (MESSAGES, {"messages": with_part({"type": "image"})}, "image"),
     (
         MESSAGES,
@@ -152,6 +155,9 @@ def test_broken_and_oversized_requests_harm_nobody_else(server):
     bystander = server.send(CHAT, {"messages": HELLO})
     wait_until(lambda: server.recorded("prompt"), "the bystander has begun")
     many_keys = json.dumps({"messages": HELLO, "metadata": dict.fromkeys(map(str, range(100_000)), 0)})
+    long_keys = json.dumps({"messages": HELLO, "metadata": {f"{n:01000}": 0 for n in range(10_000)}})
+    made = {"function": {"name": "f", "arguments": json.dumps(dict.fromkeys(map(str, range(15_000)), 0))}}
+    keys_in_calls = json.dumps({"messages": [*HELLO, {"role": "assistant", "tool_calls": [made] * 2}]})
     for body, status, named in [
         (b"", 400, "JSON"),
         (b'{"messages": [', 400, "JSON"),
@@ -159,6 +165,8 @@ def test_broken_and_oversized_requests_harm_nobody_else(server):
         (b"[]", 400, "object"),
         (b"[" * 100_000, 400, "128"),
         (many_keys, 400, "too many keys"),
+        (long_keys, 400, "too many keys"),
+        (keys_in_calls, 400, "too many keys"),
         (b"[" + b"0," * 3_000_000 + b"0]", 400, "limit"),
         (b" " * (32 * 2**20 + 1), 413, "32 MiB"),
         (iter([b" " * 2**20] * 33), 413, "32 MiB"),  # Chunked.
@@ -172,6 +180,35 @@ def test_broken_and_oversized_requests_harm_nobody_else(server):
             connection.sendall(request)
             assert connection.recv(100).startswith(b"HTTP/1.1 400 ")
     assert json.load(bystander.getresponse())["choices"][0]["message"]["content"].startswith("undisturbed")
+
+
+def test_a_large_request_is_not_multiplied_in_memory(server):
+    def peak_bytes():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.head.pid}/status").read_text())[1]) * 1024
+
+    text, before = "x" * 2**21, peak_bytes()
+    turn = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": text}}]}
+    results = [{"role": "tool", "tool_call_id": "a", "content": "5"}] * 200
+    tools = [{"type": "namespace", "name": text, "tools": [{"type": "function", "name": "f"}] * 200}]
+    server.json(CHAT, {"messages": [*HELLO, turn, *results]}, 400)
+    server.json(RESPONSES, {"input": "Hello", "tools": tools}, 400)
+    server.json(PLAIN, {"prompt": text * 3, "echo": True, "n": 64}, 400)
+    counted = server.json(MESSAGES + "/count_tokens", {"messages": [{"role": "user", "content": text * 3}]})
+    assert counted["input_tokens"] == pytest.approx(3 * len(text), rel=0.01)
+    assert "sanitize" in str(YOKE) or peak_bytes() - before < 200 * 2**20  # The sanitizer holds on to freed memory.
+
+
+def test_the_body_of_a_refused_request_is_not_read_as_another(server):
+    inner = f'POST {PLAIN} HTTP/1.1\r\nContent-Length: 15\r\n\r\n{{"prompt":"Hi"}}'
+    outer = f"POST {PLAIN} HTTP/1.1\r\nOrigin: http://site.example\r\nContent-Length: {len(inner)}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), HANG_GUARD_S) as connection:
+        connection.sendall(outer.encode())
+        wait_until(lambda: " 403: " in server.read_log(), "it is refused")
+        connection.sendall(inner.encode())
+        connection.shutdown(socket.SHUT_WR)
+        with connection.makefile("rb") as responses:
+            assert responses.read().startswith(b"HTTP/1.1 403 ")
+    assert server.recorded("prompt") == []
 
 
 def test_bodies_as_curl_and_windows_send_them_are_read(server):

@@ -150,16 +150,21 @@ class PlainWriter final : public EnvelopeWriter {
  public:
   PlainWriter(const Field& body, const ApiRequest& request, const Defaults& defaults)
       : EnvelopeWriter(body, request, defaults, "cmpl-", "text_completion"),
-        has_logprobs_(request.settings.top_logprobs) {
+        has_logprobs_(request.settings.top_logprobs),
+        copies_(request.copies) {
     const bool echoes = is_set(body.member("echo"));
     for (const RawPrompt& prompt : request.raw_prompts) {
       const auto* text = std::get_if<std::string>(&prompt);
       if (echoes && (text == nullptr || has_logprobs_)) {
         yoke::fail<UsageError>("echo is not supported with logprobs or token ids; `yoke score` rates a given text");
       }
-      drafts_.insert(drafts_.end(), request.copies,
-                     {echoes ? *text : "", {}, text != nullptr ? characters_in(*text) : 0});
+      drafts_.push_back({echoes ? *text : "", {}, text != nullptr ? characters_in(*text) : 0});
     }
+  }
+
+  // Only now is each prompt known to fit the context, and so to be small enough to copy.
+  void begin(const Usage& /*usage*/) override {
+    for (const Draft& draft : std::exchange(drafts_, {})) drafts_.insert(drafts_.end(), copies_, draft);
   }
 
   void add(size_t choice, const Piece& piece) override {
@@ -204,6 +209,7 @@ class PlainWriter final : public EnvelopeWriter {
   }
 
   bool has_logprobs_;
+  size_t copies_;
   std::vector<Draft> drafts_;
 };
 

@@ -5,36 +5,27 @@
 #include <random>
 
 #include "server/dialects/dialects.h"
+#include "server/parsing_cost.h"
+#include "text/chat/request_check.h"
 
 namespace yoke::server {
 namespace {
 
 constexpr size_t kLargest = std::numeric_limits<int32_t>::max();
 constexpr size_t kMostStopStrings = 64, kMostStopBytes = 4096;
-constexpr size_t kMostValues = 2'000'000, kMostKeys = 20'000;
 
-// A body within the limit on bytes can still cost gigabytes as a tree, or hours: objects keep the order of their keys,
-// so one with n of them takes n^2 / 2 comparisons to read.
-void check_parsing_cost(std::string_view text) {
-  std::vector<size_t> keys = {0};  // Of each open object.
-  size_t values = 0, comparisons = 0;
-  for (size_t i = 0; i < text.size() && keys.size() <= kMaxJsonDepth + 1; ++i) {
-    if (text[i] == '"') {
-      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
-    } else if (text[i] == '{') {
-      keys.push_back(0);
-    } else if (text[i] == '}' && keys.size() > 1) {
-      keys.pop_back();
-    } else if (text[i] == ':') {
-      comparisons += keys.back()++;
-    } else if (text[i] == ',') {
-      ++values;
+// The arguments of calls are JSON inside strings. Nothing is known yet about the shape of `chat`.
+void add_arguments(const Json& chat, ParsingCost& cost) {
+  const Json* messages = find_field(chat, "messages");
+  if (messages == nullptr) return;
+  for (const Json& message : *messages) {
+    const Json* calls = find_field(message, "tool_calls");
+    if (calls == nullptr) continue;
+    for (const Json& call : *calls) {
+      const Json* function = find_field(call, "function");
+      const Json* arguments = find_field(function != nullptr ? *function : call, "arguments");
+      if (arguments != nullptr && arguments->is_string()) cost.add(arguments->get_ref<const std::string&>());
     }
-  }
-  if (values > kMostValues) fail<UsageError>("the request has more than the limit of {} JSON values", kMostValues);
-  if (comparisons > kMostKeys * kMostKeys / 2) {
-    fail<UsageError>("the request's objects have too many keys; the limit is {} in one, and fewer in several",
-                     kMostKeys);
   }
 }
 
@@ -97,10 +88,13 @@ std::vector<std::string> read_stop_strings(const Field& stop) {
 }  // namespace
 
 Translation translate(Dialect dialect, std::string_view text, const Defaults& defaults) {
-  check_parsing_cost(text);
+  ParsingCost cost;
+  cost.add(text);
   Json body = parse_json(text, "the request's body");
   Field{&body}.require(Type::object);
-  return dialect(body, defaults);
+  Translation translation = dialect(body, defaults);
+  if (translation.request.chat) add_arguments(*translation.request.chat, cost);
+  return translation;
 }
 
 Field inside(const Field& object, const char* key) {

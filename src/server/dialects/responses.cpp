@@ -6,6 +6,7 @@
 #include "server/dialects/fields.h"
 #include "server/dialects/response_writer.h"
 #include "server/dialects/wording.h"
+#include "text/reply/read_rules.h"
 
 namespace yoke::server {
 namespace {
@@ -84,7 +85,9 @@ class RequestReader {
     for (const Field& tool : items_of(tools)) {
       const std::string& type = inside(tool, "type").text();
       if (type == "namespace") {
-        read_tools(tool.member("tools"), tool.member("name").text());
+        const Field name = tool.member("name");
+        check_tool_name(name);  // Before each of its tools gets a copy.
+        read_tools(tool.member("tools"), name.text());
       } else if (type == "function" || type == "custom") {
         const DeclaredTool declared{tool.member("name").text(), name_space, type == "custom"};
         const std::string name = flat_name(name_space, declared.name);

@@ -11,6 +11,7 @@ namespace {
 
 // The time to compile grows with the size. A coding agent's tools take some tens of kilobytes.
 constexpr size_t kMaxGrammarBytes = size_t{512} << 10;
+constexpr size_t kMaxPatternLength = 10'000;  // Of all together. These take about two seconds.
 
 bool is_in_name(char byte) {
   return std::isalnum(static_cast<unsigned char>(byte)) != 0 || byte == '_' || byte == '-' || byte == '.';
@@ -62,8 +63,13 @@ void Ebnf::append(std::string_view text) {
 
 void Ebnf::define(const std::string& name, const std::string& body) { append(name + " ::= " + body + "\n"); }
 
-std::string Ebnf::rule(const std::string& body) {
+std::string Ebnf::rule(const std::string& body, size_t pattern_length) {
   if (const auto found = names_.find(body); found != names_.end()) return found->second;
+  if (pattern_length_ + pattern_length > kMaxPatternLength) {
+    fail<UsageError>("the patterns come to more than {} characters with their repetitions written out: shorten them",
+                     kMaxPatternLength);
+  }
+  pattern_length_ += pattern_length;
   std::string name = new_name();
   define(name, body);
   return names_[body] = name;

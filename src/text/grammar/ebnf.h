@@ -19,7 +19,8 @@ std::string repeated(const std::string& element, size_t least, std::optional<siz
 class Ebnf {
  public:
   // Returns the name of a rule with this body. Equal bodies share one.
-  std::string rule(const std::string& body);
+  // `pattern_length` is the unrolled length of a Regex in it.
+  std::string rule(const std::string& body, size_t pattern_length = 0);
   // The same, where each $ in the body stands for the rule itself.
   std::string recursive_rule(const std::string& body);
   // The same, but the rule ends as soon as it can after `most` characters.
@@ -40,7 +41,7 @@ class Ebnf {
 
   std::string text_;
   std::map<std::string, std::string> names_;  // By body.
-  size_t count_ = 0;
+  size_t count_ = 0, pattern_length_ = 0;
 };
 
 }  // namespace yoke

@@ -76,11 +76,13 @@ bool GrammarMatcher::fill_mask(std::span<uint32_t> mask) {
                   .shape = &words};
   parts_->matcher.FillNextTokenBitmask(&tensor);
   std::copy_n(parts_->mask.begin(), mask_words(), mask.begin());
-  if ((parts_->mask.back() & 1) != 0) {
+  if (may_end()) {
     for (const TokenId stop : parts_->tokens.stops) mask[stop / kWordBits] |= uint32_t{1} << stop % kWordBits;
   }
   return std::ranges::any_of(mask, [](uint32_t word) { return word != 0; });
 }
+
+bool GrammarMatcher::may_end() const { return (parts_->mask.back() & 1) != 0; }
 
 bool GrammarMatcher::accept(TokenId token) {
   Parts& parts = *parts_;

@@ -25,6 +25,8 @@ class GrammarMatcher {
   // just where the reply may end. Returns false if no token is allowed: the reply is then over, as happens after the
   // stop token, and at the end of the grammar if the model has no stop token.
   bool fill_mask(std::span<uint32_t> mask);
+  // Whether the reply could end where the latest mask was filled.
+  bool may_end() const;
   // Returns false, and changes nothing, if the token is not allowed.
   bool accept(TokenId token);
   // Undoes the last `count` accepted tokens, such as rejected drafts.

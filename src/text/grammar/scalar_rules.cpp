@@ -30,8 +30,6 @@ const std::string kBareCharacter = R"([\t\n -;=-\u007F)" + kBeyondAscii + "]";
 // What may follow a backslash. Never half a surrogate pair.
 const std::string kEscape = R"(["\\/bfnrt] | "u" ([0-9a-cefA-CEF] [0-9a-fA-F] | [dD] [0-7] |)"
                             R"( [dD] [89abAB] [0-9a-fA-F] [0-9a-fA-F] "\\u" [dD] [c-fC-F]) [0-9a-fA-F] [0-9a-fA-F])";
-// XGrammar counts a longer run of characters quickly only if they are of one class, with nothing else allowed.
-constexpr size_t kLongestUnrolledRun = 128;
 
 // Bounds that include their ends.
 struct Interval {
@@ -89,9 +87,12 @@ std::optional<std::string> pattern_rule(Ebnf& grammar, const Json& branch, const
     // A pattern beside a format is that format's definition, as schema generators write them.
     const std::string pattern = branch.contains("pattern") ? branch["pattern"].get<std::string>()
                                                            : pattern_of_format(branch["format"].get<std::string>());
-    const std::string body =
-        fmt::format("Regex({}, json_string={})", literal(whole_string_regex(pattern, is_bare)), !is_bare);
-    return grammar.rule(body);
+    std::string regex = whole_string_regex(pattern, is_bare);
+    // XGrammar's masks are some ten times quicker under a limit on characters than under a count.
+    const std::optional<size_t> most = take_upper_bound(regex);
+    const std::string rule =
+        grammar.rule(fmt::format("Regex({}, json_string={})", literal(regex), !is_bare), unrolled_length(regex));
+    return most && *most <= static_cast<size_t>(kMaxCount) ? grammar.shortened_rule(rule, *most) : rule;
   } catch (const UsageError& error) {
     refuse_schema(place, error.what());
   }

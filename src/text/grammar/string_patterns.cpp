@@ -2,9 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <map>
 #include <ranges>
+#include <vector>
 
 #include "base/error.h"
 
@@ -135,6 +138,25 @@ class PatternTranslator {
   int depth_ = 0;
 };
 
+// Of the class, escape, count or other byte that `regex` begins with.
+size_t element_length(std::string_view regex) {
+  size_t length = regex[0] == '\\' ? 2 : 1;
+  if (regex[0] == '[' || regex[0] == '{') {
+    const char closer = regex[0] == '[' ? ']' : '}';
+    while (length < regex.size() && regex[length] != closer) length += regex[length] == '\\' ? 2 : 1;
+    ++length;
+  }
+  return std::min(length, regex.size());
+}
+
+// The first number in a part of a count, or 0.
+size_t number_in(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_of("0123456789"), text.size()));
+  size_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
 }  // namespace
 
 std::string pattern_of_format(const std::string& format) {
@@ -149,6 +171,43 @@ std::string pattern_of_format(const std::string& format) {
 
 std::string whole_string_regex(const std::string& pattern, bool avoids_tags) {
   return PatternTranslator(pattern, avoids_tags).translate();
+}
+
+size_t unrolled_length(std::string_view regex) {
+  constexpr size_t kVast = size_t{1} << 30;  // Keeps the products from overflowing.
+  std::vector<size_t> groups = {0};          // The length so far of each open one.
+  size_t last = 0;                           // That of what a count would repeat.
+  while (!regex.empty()) {
+    const std::string_view element = regex.substr(0, element_length(regex));
+    regex.remove_prefix(element.size());
+    if (element == "(") {
+      groups.push_back(last = 0);
+    } else if (element[0] == '{') {
+      const size_t count = std::max(number_in(element), number_in(element.substr(element.find(',') + 1)));
+      const size_t more = std::min(last * (std::clamp<size_t>(count, 1, kLongestUnrolledRun) - 1), kVast);
+      groups.back() += more;
+      last += more;
+    } else if (element == ")" && groups.size() > 1) {
+      last = groups.back();
+      groups.pop_back();
+      groups.back() += last;
+    } else if (element.find_first_of("?*+|") != 0) {
+      groups.back() += last = 1;
+    }
+  }
+  return groups.front();
+}
+
+std::optional<size_t> take_upper_bound(std::string& regex) {
+  if (regex.empty()) return std::nullopt;
+  const std::string_view count = std::string_view(regex).substr(element_length(regex));
+  const size_t comma = count.find(',');
+  if (comma == std::string_view::npos) return std::nullopt;
+  const size_t least = number_in(count), most = number_in(count.substr(comma));
+  if (count != fmt::format("{{{},{}}}", least, most) || least >= most || least > kLongestUnrolledRun)
+    return std::nullopt;
+  regex.replace(regex.size() - count.size(), count.size(), fmt::format("{{{},}}", least));
+  return most;
 }
 
 }  // namespace yoke

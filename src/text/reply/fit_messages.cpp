@@ -147,9 +147,8 @@ class Arranger {
   bool last_is(std::string_view role) const { return !list_.empty() && list_.back().role == role; }
 
   void add_result(Message message) {
-    const auto name = tool_names_.find(text_of(message.others, "tool_call_id"));
-    if (name != tool_names_.end() && find_field(message.others, "name") == nullptr)
-      message.others["name"] = name->second;
+    const auto call = tool_names_.extract(text_of(message.others, "tool_call_id"));
+    if (call && find_field(message.others, "name") == nullptr) message.others["name"] = call.mapped();
     list_.push_back(std::move(message));
   }
 
@@ -191,7 +190,7 @@ class Arranger {
   const TemplateWays& ways_;
   std::vector<Message> list_;
   std::string system_text_;                        // Not yet placed.
-  std::map<std::string, std::string> tool_names_;  // By call id.
+  std::map<std::string, std::string> tool_names_;  // Of the calls without a result, by id.
   bool has_user_ = false, last_is_stand_in_ = false;
 };
 

@@ -14,16 +14,6 @@ using ToolChoice = ReplyRules::ToolChoice;
 
 constexpr size_t kMaxNameBytes = 256;
 
-// Names stand unescaped in every format's markup.
-void check_name(const RequestField& field) {
-  static const std::string kAllowed = std::string(kIdAlphabet) + "_-.:/";
-  const std::string& name = field.text();
-  if (name.empty() || name.size() > kMaxNameBytes || name.find_first_not_of(kAllowed) != std::string::npos) {
-    fail<UsageError>("{} is '{:.80}', expected 1 to {} letters, digits and characters of _-.:/", field.path, name,
-                     kMaxNameBytes);
-  }
-}
-
 std::shared_ptr<const Json> any_object() { return std::make_shared<const Json>(Json{{"type", "object"}}); }
 
 void read_tool_choice(const RequestField& choice, ReplyRules& rules) {
@@ -67,6 +57,15 @@ std::shared_ptr<const Json> read_answer_schema(const RequestField& format) {
 
 }  // namespace
 
+void check_tool_name(const RequestField& field) {
+  static const std::string kAllowed = std::string(kIdAlphabet) + "_-.:/";
+  const std::string& name = field.text();
+  if (name.empty() || name.size() > kMaxNameBytes || name.find_first_not_of(kAllowed) != std::string::npos) {
+    fail<UsageError>("{} is '{:.80}', expected 1 to {} letters, digits and characters of _-.:/", field.path, name,
+                     kMaxNameBytes);
+  }
+}
+
 Json read_tools(const Json& body) {
   const RequestField list = RequestField{&body}.member("tools");
   Json tools = Json::array();
@@ -78,7 +77,7 @@ Json read_tools(const Json& body) {
                        tool.path, type.text());
     }
     const RequestField name = function.member("name");
-    check_name(name);
+    check_tool_name(name);
     if (!names.insert(name.text()).second) {
       fail<UsageError>("{} repeats the name '{}': give each tool its own", tool.path, name.text());
     }

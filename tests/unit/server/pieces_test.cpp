@@ -61,6 +61,16 @@ TEST(CallMemory, RestoresOnlyArgumentsOfTheSameValue) {
     EXPECT_EQ(restored(memory, "one", edited), edited);
 }
 
+TEST(CallMemory, RestoresAnIdOnce) {
+  CallMemory memory;
+  memory.remember("one", "{ }");
+  const Json call = {{"id", "one"}, {"function", {{"arguments", "{}"}}}};
+  Json messages = Json::array({{{"tool_calls", Json::array({call, call})}}});
+  memory.restore(messages);
+  EXPECT_NE(messages[0]["tool_calls"][0], call);
+  EXPECT_EQ(messages[0]["tool_calls"][1], call);
+}
+
 TEST(CallMemory, ForgetsTheOldestCalls) {
   CallMemory memory(10'000);
   for (int call = 0; call < 1000; ++call) memory.remember(std::to_string(call), "{ }");

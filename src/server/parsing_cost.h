@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+namespace yoke::server {
+
+// JSON within the limit on bytes can still cost gigabytes as a tree, or hours: objects keep the order of their keys,
+// so one with n of them takes n^2 / 2 comparisons to read. This adds up the texts of one request.
+class ParsingCost {
+ public:
+  // Throws a UsageError once the sum is past a limit.
+  void add(std::string_view json);
+
+ private:
+  size_t values_ = 0, comparisons_ = 0;
+};
+
+}  // namespace yoke::server

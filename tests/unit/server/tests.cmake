@@ -1,2 +1,0 @@
-yoke_unit_tests(server yoke_server)
-yoke_driver(server_driver yoke_server)
