@@ -47,6 +47,12 @@ SCHEMAS = {
         b={"anyOf": [{"type": "string", "pattern": rf"^\d{{1,{most}}}$"} for most in (2, 3)]},
         c={"type": "string", "pattern": "^x{1,2}y{0,2}$"},
     ),
+    "classes": record(
+        "abc",
+        a={"type": "string", "pattern": r"^[\S]{1,3}$"},
+        b={"type": "string", "pattern": r"^[é-日_a-c-à][\u0020-\uffff]$"},
+        c={"type": "string", "pattern": r"^[\D][\s\S]$"},
+    ),
     "lengths": record(
         "abc",
         a={"type": "string", "maxLength": 0},
@@ -218,6 +224,9 @@ NESTING = {f"d{i}": record("a", a={"$ref": f"#/$defs/d{i + 1}"}) for i in range(
         ({"$ref": "#/$defs/d0", "$defs": NESTING}, "nested more than"),
         ({"oneOf": [INTEGER, {"type": "number"}]}, "options 0 and 1 of 'oneOf'"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "no value can fit it"),
+        ({"type": "integer", "multipleOf": 3, "minimum": 1e30}, "no value can fit it"),
+        ({"type": "integer", "exclusiveMinimum": 2**53}, "no value can fit it"),
+        ({"type": "string", "pattern": r"\ud83d\ude00"}, "surrogate"),
         ({"enum": []}, "no value can fit it"),
         ({"type": "number", "multipleOf": 0.1}, "'multipleOf' 0.1 cannot be enforced"),
         ({"type": "string", "format": "colour"}, "the format 'colour'"),

@@ -13,8 +13,8 @@
 namespace yoke {
 namespace {
 
-constexpr double kMaxCount = 1e6;         // More than a reply can hold.
-constexpr double kLargestBound = 0x1p53;  // Up to here, doubles hold every integer.
+constexpr double kMaxCount = 1e6;             // More than a reply can hold.
+constexpr double kLargestBound = 0x1p53 - 1;  // Up to here, doubles hold every integer and the next.
 // A multipleOf takes a rule for each remainder or, within bounds, a list of the multiples.
 constexpr double kMaxFactor = 100, kMaxMultiples = 2000;
 constexpr size_t kDigitsOfMultiple = 15;  // After these, it ends at the first chance.
@@ -59,6 +59,7 @@ std::string delegated_rule(Ebnf& grammar, const Json& schema) {
 std::optional<std::string> multiples_rule(Ebnf& grammar, const Json& branch, const std::string& place) {
   const double factor = branch["multipleOf"].get<double>();
   const auto [low, high] = interval_of(branch, 1);
+  if (low > high) return std::nullopt;
   const bool is_bounded = low > -kLargestBound || high < kLargestBound;
   if (factor < 1 || factor != std::floor(factor) ||
       (is_bounded ? (high - low) / factor > kMaxMultiples : factor > kMaxFactor)) {

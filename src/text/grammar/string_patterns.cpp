@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <map>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/utf8.h"
 
 namespace yoke {
 namespace {
@@ -40,6 +42,34 @@ std::map<std::string, std::string> format_patterns() {
 // Leaves out the surrogates, and the last character of each length: XGrammar admits overlong UTF-8 in a
 // range that spans two lengths.
 const std::string kNegation = R"([^\u007f\u07ff\ud800-\udfff\uffff)";
+
+// The same for a class that is not negated: those of the characters from `first` to `last` that it may list.
+std::string safe_ranges(char32_t first, char32_t last) {
+  constexpr std::array<std::pair<char32_t, char32_t>, 5> kSafe = {
+      {{0, 0x7E}, {0x80, 0x7FE}, {0x800, 0xD7FF}, {0xE000, 0xFFFE}, {0x10000, 0x10FFFF}}};
+  std::string ranges;
+  for (const auto& [low, high] : kSafe) {
+    if (first > high || last < low) continue;
+    ranges += fmt::format(R"(\u{{{:x}}}-\u{{{:x}}})", uint32_t{std::max(first, low)}, uint32_t{std::min(last, high)});
+  }
+  return ranges;
+}
+
+// Takes a character that stands for itself in a class, or an escape that gives its number.
+std::optional<char32_t> take_code_point(std::string_view& text) {
+  if (text.empty() || text[0] == ']') return std::nullopt;
+  if (text[0] != '\\') {
+    const Utf8Character character = decode_utf8(text);
+    text.remove_prefix(character.bytes);
+    return character.code_point;
+  }
+  const size_t length = text.starts_with("\\u") ? 6 : text.starts_with("\\x") ? 4 : 0;
+  if (length == 0 || text.size() < length) return std::nullopt;
+  uint32_t number = 0;
+  if (std::from_chars(&text[2], text.data() + length, number, 16).ptr != text.data() + length) return std::nullopt;
+  text.remove_prefix(length);
+  return number;
+}
 
 class PatternTranslator {
  public:
@@ -101,6 +131,10 @@ class PatternTranslator {
 
   void check_literal() const {
     if (rest_.starts_with("(?")) refuse("a look-around, a named group or a flag");
+    std::string_view text = rest_;
+    if (const char32_t character = take_code_point(text).value_or(0); character >= 0xD800 && character <= 0xDFFF) {
+      refuse("half of a surrogate pair in place of its character");
+    }
     if (rest_[0] == '^' || rest_[0] == '$') refuse("an anchor in its middle");
     const bool is_escape = rest_[0] == '\\' && rest_.size() > 1;
     const char byte = rest_[is_escape ? 1 : 0];
@@ -115,8 +149,27 @@ class PatternTranslator {
     if (take("-")) regex_ += "\\-";
     while (!copy("]")) {
       if (rest_.empty()) refuse("an unclosed [");
-      copy_character();
+      if (is_negated || !translate_range()) copy_character();
     }
+  }
+
+  // Takes a range, or an escape that stands for nearly all characters.
+  bool translate_range() {
+    const char* ascii = take("\\S") ? "!-;=-~" : take("\\D") ? " -/:;=-~" : take("\\W") ? " -/:;=-@`{-~" : nullptr;
+    if (ascii != nullptr) {  // With the other scripts, but not their spaces.
+      regex_ += ascii + std::string(avoids_tags_ ? "" : "<") + safe_ranges(0xA1, 0x167F) + safe_ranges(0x1681, 0x1FFF) +
+                safe_ranges(0x2060, 0x2FFF) + safe_ranges(0x3001, 0xFEFE) + safe_ranges(0xFF00, 0x10FFFF);
+      return true;
+    }
+    std::string_view text = rest_;
+    const std::optional<char32_t> first = take_code_point(text);
+    if (!first || !text.starts_with('-')) return false;
+    text.remove_prefix(1);
+    const std::optional<char32_t> last = take_code_point(text);
+    if (!last || *last < *first) return false;
+    regex_ += safe_ranges(*first, *last);
+    rest_ = text;
+    return true;
   }
 
   void copy_character() {
