@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cluster/devices.h"
 #include "cluster/shipping/shipping.h"
 
 namespace yoke {
@@ -38,10 +39,22 @@ void assign_threads(std::vector<Load>& loads, std::span<const Node> nodes) {
   }
 }
 
-MemoryBudget budget_of(const Node& node) {
+// Ranks that see the same cards take them in turn.
+size_t card_index(std::span<const Node> nodes, size_t rank) {
+  const std::vector<Card>& cards = nodes[rank].description.cards;
+  const auto sees_them = [&](const Node& other) { return other.description.cards == cards; };
+  return cards.empty() ? 0 : std::ranges::count_if(nodes.first(rank), sees_them) % cards.size();
+}
+
+Card card_of(std::span<const Node> nodes, size_t rank) {
+  const std::vector<Card>& cards = nodes[rank].description.cards;
+  return cards.empty() ? Card() : cards[card_index(nodes, rank)];
+}
+
+MemoryBudget budget_of(const Node& node, const Card& card) {
   const NodeDescription& about = node.description;
   // Containers of one machine with unlike limits have memory of their own.
-  const std::string part = about.device_memory != 0 ? about.resources.device : std::to_string(about.host_memory);
+  const std::string part = about.device_memory != 0 ? card.id : std::to_string(about.host_memory);
   return {.bytes = about.usable_memory(),
           .is_shared = about.resources.memory == 0,
           .pool = about.machine + '/' + part,
@@ -53,10 +66,15 @@ StepLimits fit_nodes(const Deployment& deployment, Workload workload) {
   std::vector<MemoryBudget> budgets;
   workload.preferred_step_tokens = SIZE_MAX;
   for (const Node& node : deployment.nodes) {
-    budgets.push_back(budget_of(node));
+    budgets.push_back(budget_of(node, card_of(deployment.nodes, budgets.size())));
     workload.preferred_step_tokens = std::min(workload.preferred_step_tokens, node.description.preferred_step_tokens);
   }
-  return fit_limits(deployment.costs, deployment.shape.context, deployment.plan.stages.size(), workload, budgets);
+  try {
+    return fit_limits(deployment.costs, deployment.shape.context, deployment.plan.stages.size(), workload, budgets);
+  } catch (const Error& error) {
+    if (std::ranges::none_of(budgets, &MemoryBudget::is_on_device)) throw;
+    fail("{}. A GPU has only its own free memory; --device cpu uses the machine's", error.what());
+  }
 }
 
 Share share_of(const Deployment& deployment, size_t rank, LoneShare lone) {
@@ -64,7 +82,8 @@ Share share_of(const Deployment& deployment, size_t rank, LoneShare lone) {
   const NodeDescription& own = deployment.nodes[rank].description;
   for (size_t member = share.team.begin; member < share.team.end; ++member) {
     const NodeDescription& other = deployment.nodes[member].description;
-    share.team_rounds_alike &= other.arithmetic == own.arithmetic && other.release == own.release;
+    share.team_rounds_alike &= other.arithmetic == own.arithmetic && other.release == own.release &&
+                               card_of(deployment.nodes, member).name == card_of(deployment.nodes, rank).name;
   }
   if (lone.team > 1) share.team = {0, lone.team}, share.proportions.assign(lone.team, 1), share.peers = lone.peers;
   return share;
@@ -121,7 +140,7 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
   for (size_t rank = 0; rank < layout.nodes; ++rank) {
     const NodeDescription& node = deployment.nodes[rank].description;
     deployment.loads.push_back({source, share_of(deployment, rank, options.lone_share), stages.front().team,
-                                stages.back().team, node.resources.device,
+                                stages.back().team, on_card(node.resources.device, card_index(deployment.nodes, rank)),
                                 BackendOptions{deployment.limits, options.precise}});
     deployment.hosts.push_back(node.name);
   }

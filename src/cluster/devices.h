@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cluster/card.h"
 #include "program/backend.h"
 
 namespace yoke {
@@ -14,14 +15,6 @@ std::string resolve_device(std::string_view name);
 
 // What this build can run on here, such as "cpu (AVX2)".
 std::string describe_devices();
-
-// One of several GPUs that a device stands for.
-struct Card {
-  std::string name, id;
-
-  bool operator==(const Card&) const = default;
-  void fields(auto& visit) { visit(name, id); }
-};
 
 // Those of a resolved device; none if it is not a GPU.
 std::vector<Card> cards_of(std::string_view device);

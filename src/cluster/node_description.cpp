@@ -43,7 +43,8 @@ NodeDescription describe_this_machine(Resources resources) {
           .lockable_memory = locked_memory_limit(),
           .preferred_step_tokens = preferred_step_tokens(device),
           .interfaces = network_interfaces(),
-          .rdma_devices = rdma_device_names()};
+          .rdma_devices = rdma_device_names(),
+          .cards = cards_of(device)};
 }
 
 }  // namespace yoke

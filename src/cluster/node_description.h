@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/interfaces.h"
+#include "cluster/card.h"
 
 namespace yoke {
 
@@ -30,15 +31,16 @@ struct NodeDescription {
   std::vector<int> processors;
   size_t useful_threads = 1;
   uint64_t host_memory = 0;
-  uint64_t device_memory = 0;  // 0 if the device uses the host's.
+  uint64_t device_memory = 0;  // Of each card; 0 if the device uses the host's.
   uint64_t lockable_memory = 0;
   size_t preferred_step_tokens = 0;
   std::vector<NetworkInterface> interfaces;
   std::vector<std::string> rdma_devices;
+  std::vector<Card> cards;
 
   void fields(auto& visit) {
     visit(name, release, machine, identity, resources, arithmetic, processors, useful_threads, host_memory,
-          device_memory, lockable_memory, preferred_step_tokens, interfaces, rdma_devices);
+          device_memory, lockable_memory, preferred_step_tokens, interfaces, rdma_devices, cards);
   }
 
   // What its ranks together, or as chosen each one, may fill with weights and cache.

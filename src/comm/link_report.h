@@ -13,7 +13,7 @@ struct LinkPath {
   // A device is like "eth0", "mlx5_0:1" or "memory". An address is IPv4, or empty where the device has none.
   std::string local_device, local_address, remote_device, remote_address;
   // Half a round trip, and the rate in one direction. Both ends hold the same figures. They are 0 where nothing was
-  // measured: within one machine, and on a path that does not connect.
+  // measured: within one machine, and on a path that does not connect. A path without a rival has no rate.
   double latency_s = 0, bytes_per_s = 0;
   std::string why_unused;  // A phrase, such as "no answer". Empty for a path in use.
 
