@@ -79,7 +79,7 @@ def measure(name: str, layout: list[str], passes: int, tokens: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--passes", type=int, default=3)
+    parser.add_argument("--passes", type=int, default=5)
     parser.add_argument("--tokens", type=int, default=48, help="in each stream")
     parser.add_argument("--nodes", type=int, choices=[1, 2], help="only this layout")
     arguments = parser.parse_args()
