@@ -26,7 +26,9 @@ KeysAndValues KvCache::append(size_t position, const KeysAndValues& added, size_
     fail("a step at position {} needs the keys from {} on, but the cache holds {} to {}", position, seen.begin,
          held_.begin, held_.end);
   }
-  if (!arrays_ || seen.end > held_.begin + arrays_->keys.shape(kPositionAxis)) {
+  // A sequence that resumes early in a long snapshot must not keep arrays of that length: nobody has counted them.
+  const size_t room_end = arrays_ ? held_.begin + arrays_->keys.shape(kPositionAxis) : 0;
+  if (seen.end > room_end || seen.end + kGrowthTokens <= room_end) {
     // The head may resume a sequence anywhere that its pages allow, so a window is dropped by whole pages.
     make_room({seen.begin / kPageTokens * kPageTokens, position}, seen.end, added);
   }
