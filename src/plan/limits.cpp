@@ -25,14 +25,13 @@ StepLimits limits_for(size_t pages, size_t context, size_t chunk, size_t window,
     return std::min({pages, divide_up(context, kPageTokens), divide_up(window - 1 + new_tokens, kPageTokens) + 1});
   };
   const size_t full = workload.shares_pages ? pages : pages * workload.sequences;
-  // A sequence never has more pages of its window than full ones.
-  const size_t live = std::min(full, window_pages(tokens) * workload.sequences);
-  const size_t saved = std::min(full, window_pages(1) * workload.snapshots);
+  // Whoever holds a page of a window holds its full page too, so there are never more of them than of those.
+  const size_t windows = window_pages(tokens) * workload.sequences + window_pages(1) * workload.snapshots;
   return {.tokens = tokens,
           .output_rows = workload.all_logits ? tokens : workload.sequences,
           .sequences = workload.sequences,
           .context = std::min(context, pages * kPageTokens),
-          .pages = {full, live + saved},
+          .pages = {full, std::min(full, windows)},
           .snapshots = workload.snapshots};
 }
 

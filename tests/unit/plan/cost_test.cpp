@@ -115,6 +115,7 @@ TEST(FitLimits, StepsHoldTheChunkAndTheBatch) {
   // 99 earlier tokens and a chunk of 31 can lie on four pages.
   EXPECT_THAT(limits({.sequences = 2, .step_tokens = 31}).pages, ElementsAre(2 * 157, 2 * 4));
   EXPECT_THAT(limits({.step_tokens = 31}, 100).pages, ElementsAre(2, 2));
+  EXPECT_THAT(limits({.step_tokens = 31, .snapshots = 4}, 100).pages, ElementsAre(2, 2));
 }
 
 }  // namespace
