@@ -45,16 +45,22 @@ void Scheduler::admit() {
     Sequence& sequence = sequences_.at(*next++);
     if (waits_for_leader(sequence)) continue;
     PrefixCache::Match match;
+    std::optional<DiskCache::Restore> restore;
     if (sequence.request.reuse_cache) {
-      if (follow_a_leader(sequence, cache_.find(sequence.reusable()).usable)) continue;
       match = cache_.find(sequence.reusable());
+      if (follow_a_leader(sequence, match)) continue;
+      if (disk_) restore = disk_->find(sequence.reusable(), match.usable + kPageTokens);
     }
     // A spare page for each request that is running keeps a newcomer from being pre-empted at once.
     const size_t spare = policy_.prompts_first ? 0 : running_.size();
-    const size_t pages =
-        pages_promised() + cache_.pages_to_start(match, length_with_a_sample(sequence, policy_.limits)) + spare;
-    is_short_of_pages_ = !running_.empty() && pages > cache_.pool(Store::full_pages).capacity();
-    if (!is_short_of_pages_) start(sequence, match);
+    // What comes from the disk may share no page with those that run.
+    const size_t own =
+        cache_.pages_to_start(restore ? PrefixCache::Match() : match, length_with_a_sample(sequence, policy_.limits));
+    is_short_of_pages_ =
+        !running_.empty() && pages_promised() + own + spare > cache_.pool(Store::full_pages).capacity();
+    if (is_short_of_pages_) break;
+    sequence.run.restore = std::move(restore);
+    start(sequence, match);
   }
 }
 
@@ -63,12 +69,13 @@ bool Scheduler::waits_for_leader(const Sequence& sequence) const {
   return leader != nullptr && leader->run.position < sequence.leader_position;
 }
 
-// Has a running request save what the two have in common, and returns whether that is yet to be computed.
-bool Scheduler::follow_a_leader(Sequence& sequence, size_t cached) {
+// Has a running request save what the two have in common, and returns whether that is yet to be computed. If it is
+// not, `match` is brought up to date.
+bool Scheduler::follow_a_leader(Sequence& sequence, PrefixCache::Match& match) {
   const CacheTraits& traits = cache_.traits();
   if (!traits.shares_pages || (traits.uses_slots() && policy_.limits.snapshots == 0)) return false;
   Sequence* leader = nullptr;
-  size_t shared = cached + kPageTokens - 1;  // Less is not worth a wait.
+  size_t shared = match.usable + kPageTokens - 1;  // Less is not worth a wait.
   for (Sequence* other : running_) {
     const size_t common = other->request.reuse_cache ? common_length(other->tokens, sequence.reusable()) : 0;
     const bool is_ahead = other->run.position < common && !other->is_decoding();
@@ -78,11 +85,11 @@ bool Scheduler::follow_a_leader(Sequence& sequence, size_t cached) {
   if (leader == nullptr) return false;
   if (leader->run.position >= shared) {
     cache_.save(leader->run.slot, std::span(leader->tokens).first(shared), false);
+    match = cache_.find(sequence.reusable());
     return false;
   }
-  leader->run.branch_points.insert(shared);
   sequence.leader = leader->id;
-  sequence.leader_position = shared;
+  sequence.leader_position = leader->branch_near(shared);
   return true;
 }
 
@@ -92,7 +99,6 @@ void Scheduler::start(Sequence& sequence, const PrefixCache::Match& match) {
   Sequence::Run& run = sequence.run;
   run.slot = free_slots_.extract(free_slots_.begin()).value();
   run.first_step = counters_.steps + 1;
-  if (disk_ && sequence.request.reuse_cache) run.restore = disk_->find(sequence.reusable(), match.usable + kPageTokens);
   if (!run.restore) {
     cache_.start(run.slot, match);
     return begin_prefill(sequence, match.usable, match.common);

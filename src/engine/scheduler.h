@@ -20,6 +20,8 @@ class Scheduler {
   Scheduler(const StepLimits& limits, const CacheTraits& traits, size_t vocabulary, size_t stages);
 
   void keep_on_disk(DiskCacheOptions options) { disk_.emplace(std::move(options), cache_.traits()); }
+  // For when no Step is in flight. If the disk holds up more of them, waits a moment for it and returns true.
+  bool await_disk() { return disk_ && disk_->await_writer(); }
   void flush_disk();
   void put_prompts_first(bool prompts_first) { policy_.prompts_first = prompts_first; }
 
@@ -54,7 +56,7 @@ class Scheduler {
   // In admission.cpp.
   void admit();
   bool waits_for_leader(const Sequence& sequence) const;
-  bool follow_a_leader(Sequence& sequence, size_t cached);
+  bool follow_a_leader(Sequence& sequence, PrefixCache::Match& match);
   size_t pages_promised() const;
   void start(Sequence& sequence, const PrefixCache::Match& match);
   void begin_prefill(Sequence& sequence, size_t position, size_t common);

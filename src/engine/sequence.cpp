@@ -22,7 +22,33 @@ void Sequence::plan_branch_points(size_t common) {
   const bool has_late_hint = !points.empty() && *points.rbegin() + kPageTokens >= length;
   if (!has_late_hint && length > run.position + kHeaderTokens) points.insert(length - kHeaderTokens);
   // Where two prompts have parted, a third probably will.
-  if (common >= run.position + kPageTokens) points.insert(common);
+  if (common >= run.position + kPageTokens) branch_near(common);
+}
+
+// With recurrent state, each point costs a Step and a snapshot.
+size_t Sequence::branch_near(size_t position) {
+  const auto after = run.branch_points.upper_bound(position);
+  if (after != run.branch_points.begin() && *std::prev(after) + kPageTokens > position) return *std::prev(after);
+  return *run.branch_points.insert(position).first;
+}
+
+// It travels with every Step, so it holds no more of the prompt than counts: only the repetition penalty looks there,
+// and only at which tokens occur.
+void Sequence::add_history(SequenceStep& entry, size_t end) {
+  const size_t first = request.penalty_context == 0 ? 0 : end - std::min(request.penalty_context, end);
+  const size_t first_generated = std::max(first, request.prompt.size());
+  if (request.sampling.repetition_penalty != 1 && first == 0) {
+    if (std::vector<TokenId>& distinct = distinct_prompt_tokens; distinct.empty()) {
+      std::ranges::sort(distinct = request.prompt);
+      distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+    }
+    entry.history = distinct_prompt_tokens;
+  } else if (request.sampling.repetition_penalty != 1) {
+    entry.history.assign(tokens.data() + first, tokens.data() + first_generated);
+  }
+  entry.generated_from = entry.history.size();
+  entry.history.insert(entry.history.end(), tokens.data() + first_generated, tokens.data() + tokens.size());
+  if (run.awaited != 0) entry.history.push_back(kPreviousSample);
 }
 
 SequenceStep Sequence::advance(size_t count, size_t vocabulary, uint64_t step) {
@@ -39,12 +65,7 @@ SequenceStep Sequence::advance(size_t count, size_t vocabulary, uint64_t step) {
     entry.sampling = request.sampling;
     entry.wants_logprobs = request.top_logprobs.has_value();
     entry.top_logprobs = request.top_logprobs.value_or(0);
-    if (request.sampling.has_penalties()) {
-      const size_t first = request.penalty_context == 0 ? 0 : end - std::min(request.penalty_context, end);
-      entry.history.assign(tokens.begin() + static_cast<ptrdiff_t>(first), tokens.end());
-      if (run.awaited != 0) entry.history.push_back(kPreviousSample);
-      entry.generated_from = request.prompt.size() - std::min(first, request.prompt.size());
-    }
+    if (request.sampling.has_penalties()) add_history(entry, end);
     ++run.awaited;
     run.last_step = step;
   }

@@ -18,7 +18,8 @@ struct Sequence {
   Output output = Output::sample;  // With Output::logits it ends with its prompt.
   // The prompt, and every sample that has come back. They are all that is needed to run it again.
   std::vector<TokenId> tokens = request.prompt;
-  std::optional<size_t> cached_tokens;  // Known once it has started.
+  std::optional<size_t> cached_tokens;          // Known once it has started.
+  std::vector<TokenId> distinct_prompt_tokens;  // Once the repetition penalty has needed them.
   // While it is queued: another request that is about to compute their common prefix.
   RequestId leader = 0;
   size_t leader_position = 0;
@@ -53,8 +54,13 @@ struct Sequence {
 
   // Chooses where a model that cannot go back is saved. `common` is how far the prompt follows some cached prefix.
   void plan_branch_points(size_t common);
+  // Makes `position` a branch point, unless one lies less than a page before it. Returns the one that serves.
+  size_t branch_near(size_t position);
   // Its part in a Step, which moves it on by `count` tokens. If the constraint throws, nothing has changed.
   SequenceStep advance(size_t count, size_t vocabulary, uint64_t step);
+
+ private:
+  void add_history(SequenceStep& entry, size_t end);
 };
 
 }  // namespace yoke

@@ -161,7 +161,11 @@ class EngineService final : public Service {
         is_open = take_orders(!is_working);
         is_working = engine_->submit_steps();
         publish(engine_->scheduler().take_events());
-        if (is_working) engine_->await_result();
+        if (is_working) {
+          engine_->await_result();
+        } else {
+          is_working = engine_->scheduler().await_disk();
+        }
         publish(engine_->scheduler().take_events());
       }
       engine_->scheduler().flush_disk();

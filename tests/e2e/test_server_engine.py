@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import openai
 import pytest
+from nodes import Node, write_key
 from paths import REAL_MODEL
 from reply_formats import message, record, tool
 from serving import (
@@ -225,6 +226,24 @@ def test_the_cache_folder_survives_a_restart_and_damage(tmp_path):
     recomputed = reply_after_a_start()
     assert cached_in(recomputed) < cached_in(warm)
     assert_same(recomputed, cold)
+
+
+@pytest.mark.parametrize("split", ["--tensor", "--pipeline"])
+@pytest.mark.parametrize("heads", [4, pytest.param(320, marks=pytest.mark.slow)], ids=["small", "state of 168 MB"])
+def test_the_cache_folder_survives_a_restart_with_a_remote_node(tmp_path, split, heads):
+    state = {"linear_num_value_heads": heads, "linear_key_head_dim": 256, "linear_value_head_dim": 256}
+    model, key = write_model(tmp_path / "model", config=HYBRID | state), write_key(tmp_path / "key")
+    body = {"messages": [message("user", "Remember. " * 8)], "max_tokens": 2, "logprobs": True, **LETTERS}
+    replies = []
+    for _ in range(2):
+        with Node(tmp_path / "node", "--key-file", key) as node:
+            flags = ["--peers", node.address, "--key-file", key, split, "--cache-dir", tmp_path / "cache"]
+            with serve(model, *TINY, *flags) as server:
+                replies.append(server.json(CHAT, body))
+                server.stop()
+    cold, warm = replies
+    assert cached_in(cold) == 0 and cached_in(warm) >= warm["usage"]["prompt_tokens"] - HEADER_TOKENS
+    assert_same(warm, cold)
 
 
 @every_layout

@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -98,7 +99,7 @@ std::optional<CacheFiles::Parts> CacheFiles::read(const std::string& name) const
 
 void CacheFiles::write(const std::string& name, Parts parts) {
   const uint64_t bytes = file_bytes(parts);
-  enqueue({bytes, [this, name, parts = std::move(parts)] {
+  enqueue({name, bytes, [this, name, parts = std::move(parts)] {
              std::string body;
              wire::Writer{body}(parts);
              OutputFile file(folder_ / name);
@@ -109,21 +110,26 @@ void CacheFiles::write(const std::string& name, Parts parts) {
 }
 
 void CacheFiles::touch(const std::string& name) {
-  enqueue({1, [this, name] { ::utimensat(AT_FDCWD, (folder_ / name).c_str(), nullptr, 0); }});
+  enqueue({name, 1, [this, name] { ::utimensat(AT_FDCWD, (folder_ / name).c_str(), nullptr, 0); }});
 }
 
 void CacheFiles::remove(const std::string& name) {
-  enqueue({1, [this, name] { fs::remove(folder_ / name); }});
+  enqueue({name, 1, [this, name] { ::unlink((folder_ / name).c_str()); }});
 }
 
-void CacheFiles::wait(uint64_t bytes) {
+void CacheFiles::wait(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return unwritten_bytes_ < bytes; });
+  changed_.wait_for(lock, patience, [&] { return unwritten_bytes_ == 0; });
 }
 
 uint64_t CacheFiles::unwritten_bytes() const {
   const std::scoped_lock lock(mutex_);
   return unwritten_bytes_;
+}
+
+std::vector<std::string> CacheFiles::take_failures() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(failures_, {});
 }
 
 void CacheFiles::enqueue(Change change) {
@@ -145,11 +151,13 @@ void CacheFiles::work() {
     lock.unlock();
     try {
       change.make();
+      lock.lock();
     } catch (const std::exception& error) {
       if (!std::exchange(has_warned, true))
         log("warning: {}; what the cache folder lacks will be recomputed", error.what());
+      lock.lock();
+      failures_.push_back(change.name);
     }
-    lock.lock();
     unwritten_bytes_ -= change.bytes;
     changed_.notify_all();
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <filesystem>
@@ -19,7 +20,7 @@ namespace yoke {
 std::string digest_of(std::initializer_list<std::string_view> pieces);
 
 // The files of a cache folder, each a list of byte strings. A name is a digest and an extension; other files are left
-// alone. Changes are made in order on a thread of their own, and one that fails is logged and skipped.
+// alone. Changes are made in order on a thread of their own, and one that fails is skipped; the first is logged.
 //
 // A file is "yokekv", a 16-bit version, a checksum of its name and the rest, and the list as base/wire.h writes it.
 class CacheFiles {
@@ -45,12 +46,14 @@ class CacheFiles {
   void write(const std::string& name, Parts parts);
   void touch(const std::string& name);
   void remove(const std::string& name);
-  // Returns once the unwritten bytes are fewer than `bytes`; by default, once every change is made.
-  void wait(uint64_t bytes = 1);
-  uint64_t unwritten_bytes() const;
+  // Returns once every change is made, or else after `patience`.
+  void wait(std::chrono::milliseconds patience = std::chrono::years(1));
+  uint64_t unwritten_bytes() const;          // Not 0 until every change is made.
+  std::vector<std::string> take_failures();  // The files that could not be written.
 
  private:
   struct Change {
+    std::string name;
     uint64_t bytes;  // At least 1.
     std::function<void()> make;
   };
@@ -63,6 +66,7 @@ class CacheFiles {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Change> changes_;
+  std::vector<std::string> failures_;
   uint64_t unwritten_bytes_ = 0;
   bool is_closing_ = false;
   std::thread thread_;

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
+#include "base/byte_size.h"
 #include "base/log.h"
 #include "base/wire.h"
 
 namespace yoke {
 namespace {
 
-constexpr uint64_t kStepBytes = 32 << 20;      // Read or exported in one Step, unless one block is larger.
-constexpr uint64_t kTrickleBytes = 256 << 10;  // Exported for each Step of a busy engine, on average.
+constexpr uint64_t kStepBytes = 32 << 20;              // Read or exported in one Step, unless one block is larger.
+constexpr uint64_t kTrickleBytes = 256 << 10;          // Exported for each Step of a busy engine, on average.
+constexpr uint64_t kLeastBatchBytes = kStepBytes / 8;  // Listing a long prefix's blocks takes milliseconds.
 constexpr uint64_t kMostUnwrittenBytes = 4 * kStepBytes;
 
 constexpr std::string_view kPrefixExtension = ".kv-prefix";
@@ -25,6 +27,13 @@ DiskCache::DiskCache(DiskCacheOptions options, const CacheTraits& traits)
     : options_(std::move(options)), traits_(traits), files_(options_.folder) {
   options_.identity = digest_of({options_.identity});
   load_index();
+  std::error_code error;
+  const uint64_t room = bytes_ + std::filesystem::space(options_.folder, error).available / 10 * 9;
+  if (!error && room < options_.most_bytes) {
+    log("warning: the cache in {} is kept under {}, so that it does not fill the disk", options_.folder.string(),
+        format_byte_size(room));
+    options_.most_bytes = room;
+  }
 }
 
 void DiskCache::load_index() {
@@ -93,8 +102,7 @@ bool DiskCache::read_some(Restore& restore, SequenceId sequence, PrefixCache& ca
     }
     if (!parts || parts->size() != options_.ranks) {
       log("warning: {} is missing or damaged, so its tokens are recomputed", (options_.folder / block.name).string());
-      wanted_.clear();
-      forget([&](const Saved& saved) { return std::ranges::count(saved.files, block.name) != 0; });
+      forget_file(block.name);
       return false;
     }
     bytes += CacheFiles::file_bytes(*parts);
@@ -116,47 +124,82 @@ std::vector<DiskCache::Located> DiskCache::blocks_of(const CachedPrefix& prefix)
   return blocks;
 }
 
-// It starts over each time, since the prefix may have been evicted or outgrown meanwhile.
+// A prefix goes in three stages, each once the last is safely on the disk: its blocks, its list of them, and the
+// removal of the prefixes that it covers. So neither a kill nor a full disk loses what was saved before. Each call
+// starts over, since the prefix may have been evicted or outgrown meanwhile.
 bool DiskCache::export_some(PrefixCache& cache, bool is_busy) {
-  const uint64_t largest_block = std::ranges::max(options_.block_bytes);
-  allowance_ = std::min(allowance_ + kTrickleBytes, std::max(largest_block, kStepBytes / 4));
-  if (!exporting_.empty()) return false;
-  if (is_busy && (allowance_ < largest_block || files_.unwritten_bytes() >= kMostUnwrittenBytes)) return false;
+  allowance_ = std::min(allowance_ + kTrickleBytes, std::max(next_bytes_, kLeastBatchBytes));
+  const uint64_t unwritten = files_.unwritten_bytes();
+  awaits_writer_ = unwritten >= (awaits_writer_ ? 1 : kMostUnwrittenBytes);
+  if (!exporting_.empty() || awaits_writer_ || (is_busy && allowance_ < next_bytes_)) return false;
+  next_bytes_ = 0;
+  for (const std::string& name : files_.take_failures()) {
+    forget_file(name);
+    is_out_of_room_ = true;
+  }
 
-  const auto estimate = [&](const Block& block) { return options_.block_bytes[static_cast<size_t>(block.store)]; };
   // In the order of their making, so that a stream of new ones starves none.
   for (CachedPrefix& prefix : cache.prefixes()) {
     if (!prefix.awaits_disk) continue;
-    const std::vector<Located> blocks = blocks_of(prefix);
-    uint64_t total = 0;
-    for (const Located& block : blocks) total += estimate(block);
-    if (std::exchange(is_out_of_room_, false) || total > options_.most_bytes) {
+    if (std::exchange(is_out_of_room_, false)) {
       prefix.awaits_disk = false;
       continue;
     }
-    wanted_.clear();
-    for (const Located& block : blocks) wanted_.push_back(block.name);
-    std::ranges::sort(wanted_);
-
-    files_.wait(kMostUnwrittenBytes);
-    uint64_t bytes = 0;
-    for (const Located& block : blocks) {
-      if (index_.contains(block.name)) continue;
-      if (!exporting_.empty() && bytes + estimate(block) > (is_busy ? allowance_ : kStepBytes)) break;
-      bytes += estimate(block);
-      exporting_.push_back(block.name);
-      cache.commands().emplace_back(ExportBlock{block.store, block.index});
+    if (const Saved* cover = find_cover(prefix)) {
+      awaits_writer_ = unwritten != 0;
+      if (awaits_writer_) return false;
+      forget([&](const Saved& other) { return &other != cover && other.is_own && cover->covers(other); });
+      prefix.awaits_disk = false;
+      continue;
     }
-    allowance_ -= std::min(allowance_, bytes);
-    if (!exporting_.empty()) return true;
-    write_prefix(prefix, blocks);
+    const std::vector<Located> blocks = blocks_of(prefix);
+    uint64_t total = 0;
+    for (const Located& block : blocks) total += estimate(block);
+    if (total <= options_.most_bytes) {
+      if (export_missing(blocks, cache, is_busy)) return !exporting_.empty();
+      awaits_writer_ = unwritten != 0 || write_prefix(prefix, blocks);
+      if (awaits_writer_) return false;
+    }
     prefix.awaits_disk = false;
   }
+  is_out_of_room_ = false;
   if (!wanted_.empty()) {
     wanted_.clear();
     remove_unused_files();
   }
   return false;
+}
+
+const DiskCache::Saved* DiskCache::find_cover(const Prefix& prefix) const {
+  const auto found =
+      std::ranges::find_if(prefixes_, [&](const Saved& saved) { return saved.is_own && saved.covers(prefix); });
+  return found == prefixes_.end() ? nullptr : &*found;
+}
+
+// Asks for as many as one Step may carry, and returns whether any were missing.
+bool DiskCache::export_missing(const std::vector<Located>& blocks, PrefixCache& cache, bool is_busy) {
+  wanted_.clear();
+  for (const Located& block : blocks) wanted_.push_back(block.name);
+  std::ranges::sort(wanted_);
+  uint64_t bytes = 0;
+  for (const Located& block : blocks) {
+    if (index_.contains(block.name)) continue;
+    if (bytes + estimate(block) > (is_busy ? allowance_ : kStepBytes) && (is_busy || !exporting_.empty())) {
+      next_bytes_ = std::max(estimate(block), kLeastBatchBytes);
+      break;
+    }
+    bytes += estimate(block);
+    exporting_.push_back(block.name);
+    cache.commands().emplace_back(ExportBlock{block.store, block.index});
+  }
+  allowance_ -= std::min(allowance_, bytes);
+  return next_bytes_ != 0 || !exporting_.empty();
+}
+
+bool DiskCache::await_writer() {
+  constexpr std::chrono::milliseconds kMoment{5};  // A request that arrives meanwhile waits so long.
+  if (awaits_writer_) files_.wait(kMoment);
+  return awaits_writer_;
 }
 
 void DiskCache::accept(std::vector<std::string> blocks) {
@@ -171,15 +214,15 @@ void DiskCache::accept(std::vector<std::string> blocks) {
   }
 }
 
-void DiskCache::write_prefix(const CachedPrefix& prefix, const std::vector<Located>& blocks) {
-  if (std::ranges::any_of(prefixes_, [&](const Saved& other) { return other.is_own && other.covers(prefix); })) return;
-  forget([&](const Saved& other) { return other.is_own && prefix.covers(other); });
+bool DiskCache::write_prefix(const CachedPrefix& prefix, const std::vector<Located>& blocks) {
   Saved saved{prefix};
   for (const Located& block : blocks) saved.files.push_back(block.name);
   std::string record;
   wire::Writer{record}(options_.identity, saved.tokens, saved.shortest, saved.files);
   saved.name = digest_of({record}).append(kPrefixExtension);
-  if (write_file(saved.name, {std::move(record)})) add(std::move(saved));
+  if (!write_file(saved.name, {std::move(record)})) return false;
+  add(std::move(saved));
+  return true;
 }
 
 bool DiskCache::write_file(const std::string& name, CacheFiles::Parts parts) {
@@ -218,6 +261,11 @@ void DiskCache::forget(const std::function<bool(const Saved&)>& is_unwanted) {
     return true;
   });
   remove_unused_files();
+}
+
+void DiskCache::forget_file(const std::string& name) {
+  wanted_.clear();
+  forget([&](const Saved& saved) { return saved.name == name || std::ranges::count(saved.files, name) != 0; });
 }
 
 void DiskCache::remove_unused_files() {

@@ -42,10 +42,12 @@ class DiskCache {
   bool read_some(Restore& restore, SequenceId sequence, PrefixCache& cache);
 
   // Asks the next Step for some of the blocks that await the disk, and returns whether it did. While the engine is
-  // busy that is a trickle; while it is not, this may wait for the disk.
+  // busy that is a trickle. It never waits for the disk.
   bool export_some(PrefixCache& cache, bool is_busy);
   // The blocks of that Step.
   void accept(std::vector<std::string> blocks);
+  // If export_some() was held up by the disk, waits a moment and returns true.
+  bool await_writer();
   void flush() { files_.wait(); }
 
  private:
@@ -66,11 +68,15 @@ class DiskCache {
   std::optional<Saved> read_prefix(const std::string& name) const;
   std::vector<std::string> page_keys(std::span<const TokenId> tokens) const;
   std::vector<Located> blocks_of(const CachedPrefix& prefix) const;
-  void write_prefix(const CachedPrefix& prefix, const std::vector<Located>& blocks);
+  uint64_t estimate(const Block& block) const { return options_.block_bytes[static_cast<size_t>(block.store)]; }
+  const Saved* find_cover(const Prefix& prefix) const;
+  bool export_missing(const std::vector<Located>& blocks, PrefixCache& cache, bool is_busy);
+  bool write_prefix(const CachedPrefix& prefix, const std::vector<Located>& blocks);
   bool write_file(const std::string& name, CacheFiles::Parts parts);
   bool make_room(uint64_t bytes);
   void add(Saved saved);
   void forget(const std::function<bool(const Saved&)>& is_unwanted);
+  void forget_file(const std::string& name);
   void remove_unused_files();
 
   DiskCacheOptions options_;
@@ -83,6 +89,8 @@ class DiskCache {
   std::vector<std::string> wanted_;     // The files of the prefix being written, sorted.
   std::vector<std::string> exporting_;  // Those of them that a Step in flight will bring.
   uint64_t allowance_ = 0;              // Bytes that a busy engine may export.
+  uint64_t next_bytes_ = 0;             // What the allowance must reach before it does.
+  bool awaits_writer_ = false;          // Nothing is done until every change to the files is made.
   bool is_out_of_room_ = false;         // For the prefix being written.
 };
 

@@ -39,6 +39,7 @@ DiskCacheOptions disk_cache_options(const Deployment& deployment, std::span<cons
     // The instruction set decides the layout of a page. What follows a comma, such as the thread count, does not.
     const std::string& device = ranks[rank].device;
     write(deployment.loads[rank].share, deployment.loads[rank].options.precise, device.substr(0, device.find(',')));
+    write(deployment.nodes[rank].description.release);
     const ProgramCost& cost = deployment.costs[rank];
     const std::array bytes = {cost.page_bytes(PagePool::full), cost.page_bytes(PagePool::window), cost.state_bytes()};
     for (size_t store = 0; store < kStores; ++store) options.block_bytes[store] += bytes[store];

@@ -1,4 +1,7 @@
 // The prefix cache, in memory and on disk, on a model that is a hash.
+#include <sys/resource.h>
+
+#include <csignal>
 #include <fstream>
 
 #include "oracle/dice.h"
@@ -116,6 +119,23 @@ TEST(PrefixCache, ALongConversationDoesNotCrowdOutAnotherOnesSnapshot) {
   EXPECT_LE(rig.computed({idle, 5}), kHeader);
 }
 
+TEST(PrefixCache, PromptsThatPartAtNearlyOnePlaceShareASnapshotAndLeaveChunksWhole) {
+  Rig rig({.traits = kRecurrent, .chunk = 8192, .pages = 1000});
+  rig.scheduler.add({.prompt = counting(3000), .max_tokens = 1, .branch_points = {1000}});
+  for (TokenId i = 1; i <= 30; ++i) rig.scheduler.add({counting(1000 + i) + Tokens{0}, 1});
+  rig.finish();
+  std::vector<size_t> chunks;
+  for (size_t i = 0; i < 3; ++i) {
+    for (const SequenceStep& each : rig.steps.at(i).sequences) {
+      if (each.sequence == 0) chunks.push_back(each.tokens.size());
+    }
+  }
+  EXPECT_THAT(chunks, testing::ElementsAre(1000, 2000 - kHeader, kHeader));
+  for (TokenId i = 1; i <= 30; ++i) {
+    EXPECT_EQ(rig.outcomes[i + 1].tokens, continuation(counting(1000 + i) + Tokens{0}, 1));
+  }
+}
+
 struct DiskRig : Rig {
   DiskRig(const RigOptions& options, const ScratchFolder& folder, uint64_t bytes = 1 << 20, std::string model = "a")
       : Rig(options) {
@@ -212,6 +232,80 @@ TEST(DiskCache, WritingIsATrickleWhileAStreamDecodes) {
   rig.finish();
   rig.scheduler.flush_disk();
   EXPECT_EQ(folder.files(".kv-prefix").size(), 2);
+}
+
+TEST(DiskCache, ALargeStateDoesNotMakeThePagesGoInBursts) {
+  const ScratchFolder folder;
+  Rig rig({kRecurrent});
+  rig.scheduler.keep_on_disk({folder.path, 1 << 30, "a", 1, {4 << 20, 0, 32 << 20}});
+  rig.scheduler.add({{1}, 200});
+  rig.scheduler.add({counting(2000, 5), 1});
+  while (!rig.outcomes[1].finished) rig.turn();
+  const auto is_export = [](const CacheCommand& command) { return std::holds_alternative<ExportBlock>(command); };
+  ptrdiff_t most = 0;
+  for (const Step& step : rig.steps) most = std::max(most, std::ranges::count_if(step.cache_commands, is_export));
+  EXPECT_EQ(most, 1);
+}
+
+TEST(DiskCache, ARestoreWaitsForPagesThatItCannotShare) {
+  const ScratchFolder folder;
+  const RigOptions options{.traits = {.window = 2000}, .pages = 24};
+  DiskRig(options, folder).computed({counting(1100), 1});
+  DiskRig rig(options, folder);
+  rig.scheduler.add({counting(1000) + Tokens{0}, 20});
+  rig.turns(5);
+  rig.scheduler.add({counting(1110), 5});
+  rig.finish();
+  EXPECT_EQ(rig.outcomes[1].tokens, continuation(counting(1000) + Tokens{0}, 20));
+  EXPECT_EQ(rig.outcomes[2].tokens, continuation(counting(1110), 5));
+}
+
+// While it lives, no file can be written past a size.
+struct FullDisk {
+  explicit FullDisk(rlim_t bytes) {
+    getrlimit(RLIMIT_FSIZE, &limit);
+    const rlimit lowered{bytes, limit.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &lowered);
+  }
+  FullDisk(const FullDisk&) = delete;
+  FullDisk& operator=(const FullDisk&) = delete;
+  ~FullDisk() {
+    setrlimit(RLIMIT_FSIZE, &limit);
+    std::signal(SIGXFSZ, handler);
+  }
+
+  rlimit limit{};
+  void (*handler)(int) = std::signal(SIGXFSZ, SIG_IGN);
+};
+
+TEST(DiskCache, AFullDiskLosesNothingThatWasSavedAndIsUsedOnceItHasRoom) {
+  for (const rlim_t bytes : {100, 1000}) {  // Too little for a page, or only for the list of them.
+    const ScratchFolder folder;
+    DiskRig({}, folder).computed({counting(640), 1});
+    {
+      const FullDisk full(bytes);
+      DiskRig({}, folder).computed({counting(900), 1});
+    }
+    {
+      DiskRig rig({}, folder);
+      {
+        const FullDisk full(bytes);
+        EXPECT_EQ(rig.computed({counting(900), 1}), 900 - 640);
+        rig.scheduler.flush_disk();
+      }
+      EXPECT_EQ(rig.scheduler.counters().disk_bytes, bytes_in(folder));
+      rig.computed({counting(1000), 1});
+    }
+    EXPECT_EQ(DiskRig({}, folder).computed({counting(1001), 1}), 1);
+  }
+}
+
+TEST(DiskCache, StartsNothingThatWouldFillTheDisk) {
+  const ScratchFolder folder;
+  Rig rig;
+  rig.scheduler.keep_on_disk({folder.path, UINT64_MAX, "a", 1, {fs::space(ScratchFolder::parent()).capacity}});
+  rig.computed({counting(10), 1});
+  EXPECT_EQ(rig.scheduler.counters().disk_bytes_written, 0);
 }
 
 TEST(DiskCache, LeavesOtherFilesAloneAndRefusesAFolderThatItCannotHave) {

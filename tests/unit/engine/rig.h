@@ -28,7 +28,7 @@ struct RigOptions {
     const auto window = [&](size_t tokens) {
       return traits.window == 0 ? 0 : divide_up(traits.window - 1 + tokens, kPageTokens) + 1;
     };
-    const size_t windows = std::min(pages, sequences * window(chunk)) + std::min(pages, snapshots * window(1));
+    const size_t windows = std::min(pages, sequences * window(chunk) + snapshots * window(1));
     return {chunk, sequences, sequences, pages * kPageTokens, {pages, windows}, snapshots};
   }
 };
@@ -63,7 +63,7 @@ struct Rig {
       if (const auto* finished = std::get_if<event::Finished>(&event)) outcome.finished = *finished;
       if (const auto* failed = std::get_if<event::Failed>(&event)) outcome.failure = failed->message;
     }
-    return is_working;
+    return is_working || scheduler.await_disk();
   }
   void turns(size_t count) {
     while (count-- != 0) turn();

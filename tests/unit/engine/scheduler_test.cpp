@@ -210,7 +210,7 @@ TEST(Scheduler, HistoriesHoldTheLatestTokensAndMarkThoseGenerated) {
   const Tokens prompt = counting(6), all = prompt + continuation(prompt, 8);
   for (const size_t context : {0, 1, 4, 9}) {
     Rig rig;
-    rig.scheduler.add({prompt, 8, {.presence_penalty = 1}, context});
+    rig.scheduler.add({prompt, 8, {.repetition_penalty = 2}, context});
     rig.scheduler.add({prompt, 8});
     rig.finish();
     ASSERT_EQ(rig.steps.size(), 8);
@@ -223,6 +223,20 @@ TEST(Scheduler, HistoriesHoldTheLatestTokensAndMarkThoseGenerated) {
       EXPECT_THAT(step.sequences.at(1).history, ElementsAre());
       ++end;
     }
+  }
+}
+
+TEST(Scheduler, HistoriesDoNotGrowWithALongPrompt) {
+  Tokens prompt(3000, 7);
+  prompt[1500] = 4;
+  const Tokens reply = continuation(prompt, 2);
+  for (const auto& [sampling, seen] :
+       {std::pair{Sampling{.repetition_penalty = 2}, Tokens{4, 7}}, {Sampling{.presence_penalty = 1}, Tokens()}}) {
+    Rig rig;
+    rig.computed({prompt, 3, sampling});
+    const SequenceStep& last = rig.steps.back().sequences.at(0);
+    EXPECT_EQ(last.history, (seen + Tokens{reply[0], kPreviousSample}));
+    EXPECT_EQ(last.generated_from, seen.size());
   }
 }
 
