@@ -62,7 +62,9 @@ def main() -> int:
         ]
     else:
         typed = [path for path in python if path.parts[0] != "tests"]
-        tidy_runs: list[Command] = [[TOOLS / "clang-tidy", "-p", "build", "--quiet", path] for path in compiled(project_files("*.cpp"))]
+        tidy_runs: list[Command] = [
+            [TOOLS / "clang-tidy", "-p", "build", "--quiet", path] for path in compiled(project_files("*.cpp"))
+        ]
         results = [
             run_stage("clang-format", [TOOLS / "clang-format", "--dry-run", "--Werror", *cpp]),
             run_stage("ruff format", [ruff, "format", "--check", *python]),

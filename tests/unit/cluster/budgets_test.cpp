@@ -47,10 +47,12 @@ TEST(Budgets, CommonPoolsLetOneSequenceUseEveryPage) {
   EXPECT_EQ(limits(100, {hundred_pages, false}), std::pair(100, 16));
 }
 
-TEST(Budgets, SnapshotsCostAsMuchAsSequences) {
+TEST(Budgets, TheLastSnapshotCostsAsMuchAsASequence) {
   const std::vector<ProgramCost> ranks = costs("qwen3.8-27b", 1);
-  const uint64_t need = ranks[0].weight_bytes() + 4 * ranks[0].state_bytes() + ranks[0].page_bytes(PagePool::full);
-  EXPECT_EQ(fit_limits(ranks, 1000, 1, {.snapshots = 3}, {need, false}).context, 64);
+  const uint64_t need = ranks[0].weight_bytes() + 2 * ranks[0].state_bytes() + ranks[0].page_bytes(PagePool::full);
+  const StepLimits tight = fit_limits(ranks, 1000, 1, {.snapshots = 3}, {need, false});
+  EXPECT_EQ(tight.context, 64);
+  EXPECT_EQ(tight.snapshots, 1);
   EXPECT_FAILURE(fit_limits(ranks, 1000, 1, {.snapshots = 3}, {need - 1, false}), "does not fit");
 }
 
