@@ -31,12 +31,12 @@ struct WarpSums {
 
   __device__ void open_to_cluster([[maybe_unused]] int count) {
 #if __CUDA_ARCH__ >= 900
-    if (threadIdx.x < 2) {
-      const uint32_t barrier = shared_address(barriers + threadIdx.x);
+    for (int round = 0; round < 2 && threadIdx.x == 0; ++round) {
+      const uint32_t barrier = shared_address(barriers + round);
       asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(4 * count) : "memory");
     }
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #endif
   }
 
