@@ -27,9 +27,15 @@ std::vector<Answer> ask_every_rank(Group& group, Answer own) {
   return answers;
 }
 
-// MLX's ring joins only MLX ranks and has no subgroups.
+bool is_on_this_machine(const PeerLink& link) {
+  return !link.cables.empty() &&
+         (link.cables[0].transport == "shm" || link.cables[0].local_address == link.cables[0].remote_address);
+}
+
+// MLX's ring joins only MLX ranks and has no subgroups, and we set it up on the loopback interface.
 MlxLink agree_on_mlx_link(bool is_mlx, Range team, Group& group) {
-  const bool suits_ring = is_mlx && (team.size() == 1 || team.size() == group.size());
+  const bool suits_ring = is_mlx && (team.size() == 1 || team.size() == group.size()) &&
+                          std::ranges::all_of(group.links(), is_on_this_machine);
   const bool all_do = std::ranges::count(ask_every_rank(group, static_cast<uint8_t>(suits_ring)), 0) == 0;
   return group.size() > 1 && all_do ? MlxLink::ring : MlxLink::group;
 }

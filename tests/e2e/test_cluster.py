@@ -9,7 +9,7 @@ from namespaces import MANAGEMENT_DEVICE, Network
 from nodes import KEY, SHORT_REPLY, Node, nodes_on, write_checkpoint, write_key
 from paths import YOKE
 
-from cli import json_of, only_error
+from cli import json_of, only_error, output_of
 
 
 @pytest.fixture(scope="module")
@@ -140,3 +140,11 @@ def test_heartbeats_survive_a_saturated_link(tmp_path, key):
     with Network(2, rate_mbit=8, management=False) as network, nodes_on(network, [1], tmp_path, key):
         result = network.run(0, YOKE, *SHORT_REPLY, "--model", model, "--key-file", key, "--discover", "--json")
     assert json.loads(result.stdout).get("tokens") == expected, result.stderr
+
+
+def test_mlx_ranks_on_two_machines_do_not_use_its_loopback_ring(tmp_path, key, generate):
+    if "mlx (" not in output_of("--version"):
+        pytest.skip("this build has no MLX")
+    with Network(2, cables=1) as network, nodes_on(network, [1], tmp_path, key, "--device", "mlx"):
+        log = generate(network, "--peers", network.management_address(1), "--device", "mlx")
+    assert log.count("mlx (") == 2 and "ring)" not in log

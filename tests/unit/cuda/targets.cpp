@@ -28,21 +28,6 @@ std::vector<Target> targets() {
 
 std::vector<std::string> quantizations() { return {"", "nvfp4"}; }
 
-std::vector<WeightFormat> weight_formats() {
-  return {kF32,
-          kF16,
-          kBf16,
-          kFp8,
-          kBlockFp8,
-          kMxfp8,
-          kNvfp4,
-          kMxfp4,
-          affine_format(2, 128),
-          affine_format(3, 32, Element::f32),
-          affine_format(4),
-          affine_format(5, 64, Element::f16),
-          affine_format(6, 32),
-          affine_format(8, 128, Element::f16)};
-}
+std::vector<WeightFormat> weight_formats() { return every_kind_of_format(); }
 
 }  // namespace yoke
