@@ -31,6 +31,17 @@ def compiled(sources: list[Path]) -> list[Path]:
     return sorted((path for path in sources if path.resolve() in known), key=lambda path: -path.stat().st_size)
 
 
+def tidy_command(source: Path) -> Command:
+    command: Command = [TOOLS / "clang-tidy", "--quiet", source]
+    if source.suffix != ".cu":
+        return [*command, "-p", "build"]
+    # clang does not know nvcc's flags. It checks kernels' bodies in the host's pass too.
+    cache = Path("build/CMakeCache.txt").read_text(encoding="utf-8").splitlines()
+    nvcc = next(line.partition("=")[2] for line in cache if line.startswith("CMAKE_CUDA_COMPILER:"))
+    cuda = ["-xcuda", "--cuda-host-only", f"--cuda-path={Path(nvcc).resolve().parents[1]}", "-nocudalib"]
+    return [*command, "--", *cuda, "-Wno-unknown-cuda-version", "-std=c++20", "-Isrc"]
+
+
 def passes(command: Command) -> bool:
     """Shows a command's output only if it fails, and in one piece, so that parallel runs do not mix."""
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
@@ -62,9 +73,7 @@ def main() -> int:
         ]
     else:
         typed = [path for path in python if path.parts[0] != "tests"]
-        tidy_runs: list[Command] = [
-            [TOOLS / "clang-tidy", "-p", "build", "--quiet", path] for path in compiled(project_files("*.cpp"))
-        ]
+        tidy_runs = [tidy_command(path) for path in compiled(cpp)]
         results = [
             run_stage("clang-format", [TOOLS / "clang-format", "--dry-run", "--Werror", *cpp]),
             run_stage("ruff format", [ruff, "format", "--check", *python]),

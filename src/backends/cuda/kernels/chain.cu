@@ -288,7 +288,8 @@ __global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Ch
   if (c.second_norm.is_used) m.norm(c.second_norm, 1, held, second_gain());
   if (c.turns.data != nullptr) m.rotate(c, held, own_factors(), partner_factors());
   if (c.growth_period != 0) {
-    const float factor = 1 + c.growth * logf(static_cast<float>(1 + token.position / c.growth_period));
+    const int periods = token.position / c.growth_period;
+    const float factor = 1 + c.growth * logf(static_cast<float>(1 + periods));
 #pragma unroll
     for (int i = 0; i < kValues; ++i) held[i] *= factor;
   }

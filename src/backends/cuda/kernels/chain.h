@@ -55,7 +55,7 @@ struct Chains {
 };
 
 constexpr int most_chain_span(int span) { return span % 4 == 0 ? 32768 : 8192; }
-void run_chains(const Queue& queue, const Chains& chains, int rows);
+void run_chains(const Queue& queue, const Chains& all, int rows);
 
 struct RotationShape {
   const float* frequencies;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cuda/kernels/products.cuh"
 
 namespace yoke::cuda {
@@ -106,8 +108,8 @@ void general_product(const Queue& queue, const Product& product, const Matrix* m
   const int rows = product.parts[0].rows;
   if (matrices != nullptr) {
     constexpr int kMostRuns = 1024;
-    launch<routed>(queue, dim3(product.tokens * product.routing.chosen, min(rows, kMostRuns)), kThreads, 0, product,
-                   matrices);
+    launch<routed>(queue, dim3(product.tokens * product.routing.chosen, std::min(rows, kMostRuns)), kThreads, 0,
+                   product, matrices);
   } else if (const int columns = product.matrix.columns;
              product.tokens <= kStreamTokens && columns % 8 == 0 && columns <= kHeldTurns * kThreads * 8) {
     launch<held_row>(queue, rows, kThreads, 0, product);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cuda/kernels/products.cuh"
 #include "backends/cuda/kernels/routing.h"
 
@@ -99,8 +101,8 @@ void route(const Queue& queue, const Route& settings, int tokens) {
 }
 
 int most_expert_tiles(const Routing& routing, int tokens) {
-  const int pairs = tokens * min(routing.chosen, routing.experts);
-  return pairs / kTileTokens + min(pairs, routing.experts);
+  const int pairs = tokens * std::min(routing.chosen, routing.experts);
+  return pairs / kTileTokens + std::min(pairs, routing.experts);
 }
 
 void sort_pairs(const Queue& queue, const Routing& routing, int tokens, SortedPairs sorted) {
