@@ -27,14 +27,14 @@ if(MLX_FOUND)
   yoke_library(yoke_mlx backends/mlx yoke_program mlx)
 endif()
 yoke_library(yoke_plan plan yoke_models)
-yoke_library(yoke_cluster "cluster;cluster/launch;cluster/network;cluster/shipping" yoke_plan yoke_cpu
+yoke_library(yoke_cluster "cluster;cluster/energy;cluster/launch;cluster/network;cluster/shipping" yoke_plan yoke_cpu
              $<TARGET_NAME_IF_EXISTS:yoke_cuda> $<TARGET_NAME_IF_EXISTS:yoke_mlx>)
 target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_CUDA=$<TARGET_EXISTS:yoke_cuda>
                                                 YOKE_HAS_MLX=$<TARGET_EXISTS:yoke_mlx>)
 yoke_library(yoke_engine "engine;engine/cache" yoke_cluster yoke_tokenizer yoke_chat)
 yoke_library(yoke_server "server;server/dialects" yoke_engine yoke_grammar httplib OpenSSL::SSL OpenSSL::Crypto)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp cli/benchmark/*.cpp)
 add_executable(yoke ${cli_sources})
 target_link_libraries(yoke PRIVATE yoke_server CLI11::CLI11)
 yoke_configure_target(yoke)

@@ -66,3 +66,5 @@ yoke_driver(tokenizer_driver yoke_tokenizer)
 yoke_driver(template_driver yoke_chat)
 yoke_driver(reply_driver yoke_grammar)
 yoke_driver(server_driver yoke_server)
+
+add_subdirectory(fuzz)
