@@ -61,7 +61,9 @@ class MlxBackend final : public Backend {
     }
     if (step.sequences.empty()) return;
     auto [outputs, logits] = build_graph(step);
-    resident_.link->evaluate(std::move(outputs));
+    std::vector<mx::array> started = resident_.link->start(outputs);
+    started.insert(started.end(), outputs.begin(), outputs.end());
+    resident_.link->wait(std::move(started));
     if (logits) sampler_->run(step, {logits->data<float>(), logits->size()}, result);
   }
 

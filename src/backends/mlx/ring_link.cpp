@@ -83,7 +83,28 @@ class RingLink final : public Link {
  public:
   explicit RingLink(Group& group) : ring_(open_ring(group)) {}
 
+  bool is_lazy() const override { return true; }
+
   mx::array all_sum(const mx::array& in) override { return *(last_ = distributed::all_sum(after_last(in), ring_)); }
+
+  // MLX gathers equal parts, so narrower ones are padded.
+  mx::array all_gather(const mx::array& in, const std::vector<size_t>& offsets) override {
+    const size_t rows = in.shape(0), members = offsets.size() - 1;
+    size_t widest = 0;
+    for (size_t i = 0; i < members; ++i) widest = std::max(widest, offsets[i + 1] - offsets[i]);
+    const size_t missing = widest - in.shape(1);
+    const mx::array own = missing == 0     ? in
+                          : in.size() == 0 ? mx::zeros(shape(rows, widest), in.dtype())
+                                           : mx::pad(in, {1}, {0}, shape(missing));
+    last_ = distributed::all_gather(after_last(own), ring_);  // [member * rows][widest]
+    if (rows == 1 && offsets.back() == members * widest) return mx::reshape(*last_, {1, -1});
+    std::vector<mx::array> parts;
+    for (size_t i = 0; i < members; ++i) {
+      const size_t width = offsets[i + 1] - offsets[i];
+      if (width != 0) parts.push_back(mx::slice(*last_, shape(i * rows, 0), shape((i + 1) * rows, width)));
+    }
+    return mx::concatenate(std::move(parts), 1);
+  }
 
   void send(const mx::array& in, size_t rank) override {
     last_ = distributed::send(after_last(in), extent(rank), ring_);
@@ -94,17 +115,28 @@ class RingLink final : public Link {
     return *(last_ = distributed::recv(shape, type, extent(rank), ring_));
   }
 
-  void evaluate(std::vector<mx::array> outputs) override {
-    if (last_) outputs.push_back(*std::exchange(last_, std::nullopt));
+  std::vector<mx::array> start(std::vector<mx::array> outputs) override {
+    std::vector<mx::array> exchanges;
+    if (last_) exchanges.push_back(*std::exchange(last_, std::nullopt));
+    outputs.insert(outputs.end(), exchanges.begin(), exchanges.end());
+    blaming_peers([&] { mx::async_eval(std::move(outputs)); });
+    return exchanges;
+  }
+
+  void wait(std::vector<mx::array> started) override {
+    blaming_peers([&] { mx::eval(std::move(started)); });
+  }
+
+ private:
+  static void blaming_peers(const auto& evaluate) {
     try {
-      mx::eval(std::move(outputs));
+      evaluate();
     } catch (const std::runtime_error& error) {
       if (std::string_view(error.what()).starts_with("[ring]")) throw PeerError(error.what());
       throw;
     }
   }
 
- private:
   mx::array after_last(const mx::array& in) const { return last_ ? mx::depends({in}, {*last_})[0] : in; }
 
   distributed::Group ring_;
