@@ -66,8 +66,8 @@ StepResult Cluster::next_result() {
   return result;
 }
 
-std::vector<Report> Cluster::reports() {
-  ranks_.broadcast(AskReport());
+std::vector<Report> Cluster::reports(const AskReport& request) {
+  ranks_.broadcast(request);
   return ranks_.await_all<Report>();
 }
 

@@ -23,7 +23,7 @@ class Cluster {
   size_t steps_in_flight() const { return steps_in_flight_; }
 
   // With no Step in flight.
-  std::vector<Report> reports();
+  std::vector<Report> reports(const AskReport& request = {});
 
   // What every wait would now throw, if a rank has failed. Safe from any thread.
   std::optional<std::string> failure() const { return ranks_.failure(); }

@@ -16,12 +16,13 @@
 #include <vector>
 
 #include "checkpoint/model_source.h"
+#include "cluster/accounts.h"
 #include "cluster/group_timing.h"
 #include "program/backend.h"
 
 namespace yoke {
 
-inline constexpr uint32_t kControlProtocolVersion = 2;
+inline constexpr uint32_t kControlProtocolVersion = 3;
 inline constexpr std::chrono::milliseconds kHeartbeatPeriod{500};
 // After which the other end counts as lost, and after which a dismissed rank is killed.
 inline constexpr std::chrono::seconds kSilenceLimit{10}, kTimeToLeave{2};
@@ -53,10 +54,6 @@ struct Load {
   void fields(auto& visit) { visit(model, share, first_team, last_team, device, options); }
 };
 
-struct AskReport {
-  void fields(auto& /*visit*/) {}
-};
-
 struct Measure {
   std::vector<uint64_t> sum_bytes;
 
@@ -74,13 +71,6 @@ struct Joined {
   std::vector<std::string> notices;
 
   void fields(auto& visit) { visit(links, notices); }
-};
-
-struct Report {
-  std::string device, transport;
-  uint64_t peak_memory_bytes = 0, bytes_sent = 0, expert_bytes_sent = 0;
-
-  void fields(auto& visit) { visit(device, transport, peak_memory_bytes, bytes_sent, expert_bytes_sent); }
 };
 
 struct Measurements {

@@ -1,6 +1,6 @@
 #include "cluster/rank.h"
 
-#include "base/platform.h"
+#include "cluster/accountant.h"
 #include "cluster/devices.h"
 #include "cluster/messages.h"
 #include "cluster/outbox.h"
@@ -70,6 +70,7 @@ class Rank {
     load_ = std::move(load);
     compile();
     feedback_.emplace(*group_, load_.first_team, load_.last_team, load_.options.limits.sequences);
+    accountant_.emplace(load_, *backend_, *group_);
     handle(AskReport());
   }
 
@@ -85,17 +86,18 @@ class Rank {
   void handle(Step& step) {
     require_order(backend_ != nullptr);
     load_.options.limits.check(step);
+    accountant_->begin_step(step);
     feedback_->resolve(step);
     auto& result = std::get<StepResult>(result_);
     backend_->run(step, result);
     feedback_->record(step, result);
+    accountant_->end_step();
     if (load_.share.rank == load_.last_team.begin) reply(result_);
   }
 
-  void handle(AskReport /*request*/) {
+  void handle(const AskReport& request) {
     require_order(backend_ != nullptr);
-    reply(Report{backend_->description(), group_->transport_name(), peak_resident_bytes(), group_->bytes_sent(),
-                 backend_->expert_bytes_sent()});
+    reply(accountant_->report(request));
   }
 
   void handle(const Measure& request) {
@@ -113,6 +115,7 @@ class Rank {
   bool is_connected_ = false;
   std::unique_ptr<Backend> backend_;
   std::optional<SampleFeedback> feedback_;
+  std::optional<Accountant> accountant_;
   RankMessage result_ = StepResult();
 };
 

@@ -15,6 +15,8 @@
 
 namespace yoke {
 
+class ExchangeLog;
+
 enum class Transport : uint8_t { automatic, shm, tcp, rdma };
 
 struct GroupOptions {
@@ -66,6 +68,7 @@ class Group {
   // After connect(): sentences for the user, such as that an RDMA device was named but is absent.
   const std::vector<std::string>& notices() const;
   uint64_t bytes_sent() const;
+  ExchangeLog& exchange_log();
 
   // The memory must stay valid until wait() returns or the group is destroyed. Both ends give the same size.
   // A send does not wait for its receive, but what exceeds the transport's buffers (about 2 MB) moves only while

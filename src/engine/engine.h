@@ -24,7 +24,7 @@ class Engine {
   explicit Engine(Deployment deployment);
 
   const Deployment& deployment() const { return deployment_; }
-  std::vector<Report> reports() { return cluster_.reports(); }
+  std::vector<Report> reports(const AskReport& request = {}) { return cluster_.reports(request); }
   // Why the ranks can do no more, if one has failed. Safe from any thread.
   std::optional<std::string> failure() const { return cluster_.failure(); }
 

@@ -65,7 +65,7 @@ TEST(Wire, TheOtherMessagesSurvive) {
   EXPECT_THAT(std::get<Connect>(decode_head_message(encode(kHeadMessages[1]))), FieldsAre(ElementsAre("", "\0\xFF"s)));
   EXPECT_TRUE(std::holds_alternative<AskReport>(decode_head_message(encode(kHeadMessages[4]))));
   EXPECT_THAT(std::get<Joining>(again(0)), FieldsAre("\0\xFF"s));
-  EXPECT_THAT(std::get<Report>(again(1)), FieldsAre("cpu", "shm", 1ULL << 40, 2, 3));
+  EXPECT_THAT(std::get<Report>(again(1)), FieldsAre("cpu", "shm", 1ULL << 40, 2, 3, testing::_));
   EXPECT_THAT(std::get<StepResult>(again(2)),
               FieldsAre(ElementsAre(kNoToken, 7), ElementsAre(-1.5F),
                         ElementsAre(FieldsAre(-2, ElementsAre(Pair(7, -2)))), ElementsAre("\0"s)));
