@@ -19,6 +19,8 @@ struct Job {
   bool overlaps_exchanges = false;
 
   size_t needed_context() const { return context != 0 ? context : prompt_tokens + generated_tokens; }
+  // The first token comes from the prompt's last chunk.
+  size_t decode_steps() const { return generated_tokens == 0 ? 0 : generated_tokens - 1; }
 };
 
 // A plan on particular nodes.

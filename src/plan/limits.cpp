@@ -51,8 +51,7 @@ std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std:
     const MemoryBudget& budget = budgets[rank];
     uint64_t need = 0;
     for (size_t other = 0; other < ranks.size(); ++other) {
-      const bool shares = budget.is_shared && budgets[other].is_shared && budgets[other].pool == budget.pool;
-      if (other == rank || shares) need += bytes_needed(ranks[other], limits);
+      if (other == rank || budget.shares_pool_with(budgets[other])) need += bytes_needed(ranks[other], limits);
     }
     if (need > budget.bytes - (budget.is_shared && spares_a_tenth(budget) ? budget.bytes / 10 : 0))
       return {{rank, need}};
@@ -72,6 +71,10 @@ std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std:
 }
 
 }  // namespace
+
+StepLimits limits_for_context(size_t context, size_t chunk, size_t window, size_t sequences) {
+  return limits_for(divide_up(context, kPageTokens), context, std::min(chunk, context * sequences), window, {sequences});
+}
 
 StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t stages, const Workload& workload,
                       std::span<const MemoryBudget> budgets) {

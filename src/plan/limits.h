@@ -30,7 +30,12 @@ struct MemoryBudget {
   std::string host;  // For errors. Empty for this machine.
   // Whether it is a device's, where the whole cache is allocated at once and the activations need room beside it.
   bool is_on_device = false;
+
+  bool shares_pool_with(const MemoryBudget& other) const { return is_shared && other.is_shared && pool == other.pool; }
 };
+
+// What the back ends reserve so that each sequence has room for `context` tokens. `window` is the widest, or 0.
+StepLimits limits_for_context(size_t context, size_t chunk, size_t window, size_t sequences);
 
 // The longest context, up to `context`, whose cache fits beside each rank's weights. Throws, naming the node, if not
 // even a page does. A cache that is in common pools or on a device leaves a tenth of a shared budget free.

@@ -13,6 +13,18 @@ namespace {
 
 constexpr size_t kMostNodes = 256;
 
+// Of a lone rank that holds `layers`, and the embedding or the output matrix if it is at that end.
+double stage_bytes(const Model& model, const WeightSource& weights, Range layers, bool is_first, bool is_last) {
+  const Share share{.rank = 1,
+                    .layers = layers,
+                    .team = {1, 2},
+                    .previous_team = {0, is_first ? 0U : 1U},
+                    .next_team = {2, is_last ? 2U : 3U}};
+  return static_cast<double>(ProgramCost(build_program(model, weights, share), false).weight_bytes());
+}
+
+}  // namespace
+
 void check_layout(const Layout& layout, const ModelShape& shape) {
   if (layout.nodes == 0 || layout.nodes > kMostNodes) {
     fail<UsageError>("{} nodes were asked for; expected 1 to {}", layout.nodes, kMostNodes);
@@ -36,32 +48,18 @@ void check_layout(const Layout& layout, const ModelShape& shape) {
     fail("a vocabulary of {} cannot be split {} ways", shape.vocabulary, layout.nodes);
 }
 
-// Of a lone rank that holds `layers`, and the embedding or the output matrix if it is at that end.
-double stage_bytes(const Model& model, const WeightSource& weights, Range layers, bool is_first, bool is_last) {
-  const Share share{.rank = 1,
-                    .layers = layers,
-                    .team = {1, 2},
-                    .previous_team = {0, is_first ? 0U : 1U},
-                    .next_team = {2, is_last ? 2U : 3U}};
-  return static_cast<double>(ProgramCost(build_program(model, weights, share), false).weight_bytes());
-}
-
-// Cuts the layers so that the sum over stages of bytes^2 / capacity is least, which it is when bytes are in proportion
-// to capacities. `bytes_before[i]` counts all that comes before layer i; its ends include the two matrices.
-std::vector<size_t> balance(const std::vector<double>& bytes_before, double head_bytes,
-                            const std::vector<double>& capacities) {
-  const size_t layers = bytes_before.size() - 1, stages = capacities.size(), fewest = layers >= stages ? 1 : 0;
+std::vector<size_t> cut_layers(size_t layers, size_t stages, const std::function<double(size_t, Range)>& cost_of) {
+  const size_t fewest = layers >= stages ? 1 : 0;
   constexpr double kImpossible = std::numeric_limits<double>::infinity();
   // For the first s stages holding the first n layers: the least cost, and where the last of them begins.
   std::vector cost(stages + 1, std::vector(layers + 1, kImpossible));
   std::vector begins(stages + 1, std::vector<size_t>(layers + 1));
   cost[0][0] = 0;
   for (size_t stage = 0; stage < stages; ++stage) {
-    for (size_t end = fewest; end <= layers; ++end) {
+    for (size_t end = stage + 1 == stages ? layers : fewest; end <= layers; ++end) {
       for (size_t begin = 0; begin <= end - fewest; ++begin) {
-        const double bytes =
-            bytes_before[end] - (stage == 0 ? 0 : bytes_before[begin]) + (stage + 1 == stages ? head_bytes : 0);
-        const double total = cost[stage][begin] + bytes * bytes / capacities[stage];
+        if (cost[stage][begin] == kImpossible) continue;
+        const double total = cost[stage][begin] + cost_of(stage, {begin, end});
         if (total < cost[stage + 1][end]) cost[stage + 1][end] = total, begins[stage + 1][end] = begin;
       }
     }
@@ -70,8 +68,6 @@ std::vector<size_t> balance(const std::vector<double>& bytes_before, double head
   for (size_t stage = stages; stage > 0; --stage) boundaries[stage - 1] = begins[stage][boundaries[stage]];
   return boundaries;
 }
-
-}  // namespace
 
 Share Plan::share_of(size_t rank) const {
   const auto stage = std::ranges::find_if(stages, [&](const Stage& each) { return each.team.contains(rank); });
@@ -103,7 +99,13 @@ Plan make_plan(const Model& model, const WeightSource& weights, const Layout& la
   for (size_t layer = layers.begin; layer < layers.end; ++layer) {
     bytes_before.push_back(bytes_before.back() + stage_bytes(model, weights, {layer, layer + 1}, false, false));
   }
-  const std::vector<size_t> cuts = balance(bytes_before, stage_bytes(model, weights, {}, false, true), capacities);
+  const double head_bytes = stage_bytes(model, weights, {}, false, true);
+  // The sum of bytes^2 / capacity is least when bytes are in proportion to capacities.
+  const std::vector<size_t> cuts = cut_layers(layers.size(), layout.stages, [&](size_t stage, Range held) {
+    const double bytes = bytes_before[held.end] - (stage == 0 ? 0 : bytes_before[held.begin]) +
+                         (stage + 1 == layout.stages ? head_bytes : 0);
+    return bytes * bytes / capacities[stage];
+  });
   for (size_t i = 0; i < layout.stages; ++i) plan.stages[i].layers = Range{cuts[i], cuts[i + 1]}.shifted(layers.begin);
   return plan;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -27,6 +28,13 @@ struct Plan {
   size_t ranks() const { return proportions.size(); }
   Share share_of(size_t rank) const;
 };
+
+// Throws unless a model of this shape can be split so.
+void check_layout(const Layout& layout, const ModelShape& shape);
+
+// The boundaries between stages for which the sum of cost_of(stage, its layers) is least. No stage goes without a
+// layer while there are enough.
+std::vector<size_t> cut_layers(size_t layers, size_t stages, const std::function<double(size_t, Range)>& cost_of);
 
 // Teams are as equal in size as can be, and stages hold bytes in proportion to their teams' shares.
 Plan make_plan(const Model& model, const WeightSource& weights, const Layout& layout);

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <vector>
 
-#include "models/model.h"
+#include "plan/plan.h"
 #include "program/step.h"
 
 namespace yoke {
@@ -90,6 +90,9 @@ class ModelWork {
   struct Team {
     std::vector<std::vector<Work>> parts;  // [part][member]
     std::vector<Footprint> both_ends;      // [member]: the embedding and the head, which may be one matrix.
+
+    // Of a member whose stage has `counts` of the parts.
+    Footprint footprint(size_t member, const std::vector<size_t>& counts) const;
   };
 
   // The model and the weights must outlive it. `layers` are all of them by default.
@@ -98,6 +101,7 @@ class ModelWork {
   const ModelShape& shape() const { return model_.shape(); }
   Range layers() const { return layers_; }
   bool is_precise() const { return precise_; }
+  size_t parts() const { return undivided_.parts.size(); }
   size_t part_of_layer(size_t layer) const { return part_of_layer_[layer - layers_.begin]; }
   // How many of each part a stage has.
   std::vector<size_t> count_parts(Range layers, bool is_first, bool is_last) const;
@@ -106,12 +110,16 @@ class ModelWork {
   // Of the matrices that are multiplied, each once.
   std::vector<WeightFormat> formats() const;
 
+  // The plan whose stages hold bytes in proportion to the layout's shares.
+  Plan plan_by_bytes(Layout layout) const;
+
   // Counted on first use, and valid for as long as this is.
   const Team& team(std::vector<double> proportions, ExpertPlacement experts, bool rounds_alike);
   const Team& undivided() const { return undivided_; }
 
  private:
   Work count(Share share, Range layers, bool is_first, bool is_last) const;
+  void add_member(Team& team, const Share& share) const;
 
   const Model& model_;
   const WeightSource& weights_;
