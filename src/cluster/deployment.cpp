@@ -143,7 +143,13 @@ Deployment plan_deployment(ModelSource source, const ClusterOptions& options, co
                                 stages.back().team, on_card(node.resources.device, card_index(deployment.nodes, rank)),
                                 BackendOptions{deployment.limits, options.precise}});
     deployment.hosts.push_back(node.name);
+    deployment.offered_as.push_back(rank);
   }
+  deployment.source = std::move(source);
+  deployment.options = options;
+  deployment.options.nodes = deployment.nodes;
+  deployment.options.may_measure = false;
+  deployment.workload = workload;
   assign_threads(deployment.loads, deployment.nodes);
   return deployment;
 }

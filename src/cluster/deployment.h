@@ -20,7 +20,7 @@ struct LoneShare {
 
 // Where and how to run a model.
 struct ClusterOptions {
-  Layout layout;
+  Layout layout;  // With 0 stages the planner chooses them, and may leave out nodes.
   std::vector<std::string> devices = {"auto"};  // One for all nodes, or one for each.
   // For each node, unless its owner allows less. 0 shares out its machine's cores, or its memory.
   size_t threads = 0;
@@ -31,6 +31,11 @@ struct ClusterOptions {
   // One for each rank, in place of `layout.nodes` ranks with `devices` on this machine.
   std::vector<Node> nodes;
   LoneShare lone_share;
+  // Whether planning may start ranks to time the nodes, where there is something to choose. Otherwise it goes by the
+  // speeds that the nodes carry or, without those, takes them to be alike.
+  bool may_measure = false;
+  // The requests to plan for; 0 for typical ones.
+  size_t prompt_tokens = 0, generated_tokens = 0;
 };
 
 // Everything decided before a rank starts.
@@ -45,6 +50,14 @@ struct Deployment {
   Transport transport = Transport::automatic;
   std::filesystem::path rank_program;
   std::optional<ProgramCost> undivided_cost;  // Of the layers that a LoneShare is a part of.
+
+  // What it was planned from. `options.nodes` are all that were offered, used or not. Planning again with some of them
+  // measures nothing.
+  ModelSource source;
+  ClusterOptions options;
+  Workload workload;
+  std::vector<size_t> offered_as;    // For each rank, its index in `options.nodes`.
+  std::vector<std::string> summary;  // Lines for the user on what was chosen and why. None if there was no choice.
 
   // Throws unless a sequence of so many tokens fits the context.
   void require_context(size_t tokens, std::string_view what) const;

@@ -1,6 +1,7 @@
 #include "cluster/group_timing.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace yoke {
 namespace {
@@ -17,7 +18,7 @@ double agree_on(Group& group, double seconds) {
 
 double time_one_sum(Group& group, std::vector<float>& values) {
   std::ranges::fill(values, static_cast<float>(group.rank() + 1));
-  agree_on(group, 0);  // Lines the ranks up.
+  line_up(group);
   const Clock::time_point start = Clock::now();
   group.all_sum({0, group.size()}, values, SumPrecision::exact);
   const double seconds = seconds_since(start);
@@ -86,7 +87,73 @@ class Rally {
   std::vector<std::byte> load_;
 };
 
+// Both ranks do the same, and tell each other their times, so that they decide alike what to do next.
+class Swap {
+ public:
+  Swap(Group& group, size_t peer) : group_(group), peer_(peer) {}
+
+  ExchangeSpeed measure() {
+    constexpr double kLongEnoughSeconds = 0.012;
+    constexpr size_t kShortest = 128 << 10, kLongest = 16 << 20;
+    std::vector<double> times;
+    for (double total = 0; times.size() < 5 || (times.size() < kMostRepeats && total < kLongEnoughSeconds);) {
+      total += times.emplace_back(time(sizeof(double)));
+    }
+    ExchangeSpeed speed{median(times)};
+
+    // The first of each size grows the buffers, opens TCP's window and uses up any burst.
+    size_t bytes = kShortest;
+    double seconds = 0;
+    for (time(bytes); (seconds = time(bytes)) < kLongEnoughSeconds / 2 && bytes < kLongest;) time(bytes *= 2);
+    seconds = std::min(seconds, time(bytes));
+    speed.bytes_per_s = static_cast<double>(bytes) / std::max(seconds - speed.small_s, seconds / 2);
+
+    // A burst shows as the time that a rest saves. Where it would save little, it is lost in the noise.
+    constexpr double kLongestRestSeconds = 0.05, kLeastGainSeconds = 200e-6;
+    const double steady_s = speed.small_s + 2 * kShortest / speed.bytes_per_s;
+    if (steady_s > kLongestRestSeconds) return speed;
+    std::this_thread::sleep_for(Seconds(steady_s));
+    const double gain_s = steady_s - time(2 * kShortest);
+    if (gain_s > std::max(kLeastGainSeconds, steady_s / 5)) speed.burst_bytes = gain_s * speed.bytes_per_s;
+    return speed;
+  }
+
+ private:
+  double time(size_t bytes) {
+    outgoing_.resize(bytes / sizeof(double)), incoming_.resize(outgoing_.size());
+    exchange(1);
+    const Clock::time_point start = Clock::now();
+    exchange(outgoing_.size());
+    outgoing_[0] = seconds_since(start);
+    exchange(1);
+    return (outgoing_[0] + incoming_[0]) / 2;
+  }
+
+  void exchange(size_t count) {
+    const auto sending = group_.start_send(peer_, Lane::activations, std::as_bytes(std::span(outgoing_).first(count)));
+    const std::span incoming = std::as_writable_bytes(std::span(incoming_).first(count));
+    group_.wait(group_.start_receive(peer_, Lane::activations, incoming));
+    group_.wait(sending);
+  }
+
+  Group& group_;
+  size_t peer_;
+  std::vector<double> outgoing_, incoming_;
+};
+
 }  // namespace
+
+void line_up(Group& group) { agree_on(group, 0); }
+
+std::vector<ExchangeSpeed> time_exchanges(Group& group) {
+  std::vector<ExchangeSpeed> speeds(group.size());
+  for (size_t round = 0; round < group.size(); ++round) {
+    const size_t peer = (group.size() + round - group.rank()) % group.size();  // Whose peer is this rank.
+    if (peer != group.rank()) speeds[peer] = Swap(group, peer).measure();
+    line_up(group);
+  }
+  return speeds;
+}
 
 std::vector<PairSpeed> time_pairs(Group& group) {
   std::vector<PairSpeed> speeds;
@@ -94,7 +161,7 @@ std::vector<PairSpeed> time_pairs(Group& group) {
     for (size_t high = low + 1; high < group.size(); ++high) {
       if (group.rank() == low) speeds.push_back(Rally(group, high).lead());
       if (group.rank() == high) Rally(group, low).follow();
-      agree_on(group, 0);  // The others wait here, where they also relay.
+      line_up(group);  // The others wait here, where they also relay.
     }
   }
   return speeds;

@@ -6,6 +6,7 @@
 //   head: Step        rank: StepResult, from the first rank of the last stage only
 //   head: AskReport   rank: Report
 //   head: Measure     rank: Measurements
+//   head: Calibrate   rank: Calibrated
 //
 // At any time a rank may send a Heartbeat, or a Failure, after which it ends. It also ends when the channel closes.
 // The head's Heartbeats are for a `yoke node`, which passes every other message on to its rank.
@@ -80,6 +81,19 @@ struct Measurements {
   void fields(auto& visit) { visit(pairs, sum_seconds); }
 };
 
+// These two hold the Request and the Findings of calibration_protocol.h.
+struct Calibrate {
+  std::string request;
+
+  void fields(auto& visit) { visit(request); }
+};
+
+struct Calibrated {
+  std::string findings;
+
+  void fields(auto& visit) { visit(findings); }
+};
+
 // A message of cluster/shipping.
 struct Parcel {
   std::string bytes;
@@ -98,8 +112,9 @@ struct Failure {
   void fields(auto& visit) { visit(message, blames_peer); }
 };
 
-using HeadMessage = std::variant<Load, Connect, Step, AskReport, Heartbeat, Parcel, Join, Measure>;
-using RankMessage = std::variant<Joining, Report, StepResult, Heartbeat, Failure, Parcel, Joined, Measurements>;
+using HeadMessage = std::variant<Load, Connect, Step, AskReport, Heartbeat, Parcel, Join, Measure, Calibrate>;
+using RankMessage =
+    std::variant<Joining, Report, StepResult, Heartbeat, Failure, Parcel, Joined, Measurements, Calibrated>;
 
 // A message is the protocol's version, the index of its kind and its fields.
 std::string encode(const HeadMessage& message);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,12 +11,17 @@
 
 namespace yoke {
 
+struct Hardware;
+
 // Where a rank can run: on the head's machine, or on a `yoke node`.
 struct Node {
   NodeDescription description;
   Route route;  // Empty for the head's machine.
   ClusterKey key;
   std::vector<std::string> hints;  // For GroupOptions.
+  // The measurement that it took part in, if any, and its place there.
+  std::shared_ptr<const Hardware> hardware;
+  size_t hardware_index = 0;
 
   bool is_local() const { return route.empty(); }
   // For the user, such as "attic at 10.0.0.2:7720".

@@ -1,6 +1,7 @@
 #include "cluster/rank.h"
 
 #include "cluster/accountant.h"
+#include "cluster/calibration_trials.h"
 #include "cluster/devices.h"
 #include "cluster/messages.h"
 #include "cluster/outbox.h"
@@ -103,6 +104,11 @@ class Rank {
   void handle(const Measure& request) {
     require_order(is_connected_);
     reply(Measurements{time_pairs(*group_), time_all_sums(*group_, request.sum_bytes)});
+  }
+
+  void handle(const Calibrate& calibrate) {
+    require_order(is_connected_ && !backend_);
+    reply(Calibrated{calibration::run_trials(calibrate.request, *group_)});
   }
 
   static void handle(const Parcel& /*parcel*/) { require_order(false); }

@@ -1,0 +1,42 @@
+// What the head and a rank tell each other in a calibration, inside the control messages Calibrate and Calibrated.
+#pragma once
+
+#include <vector>
+
+#include "cluster/calibration_probe.h"
+#include "cluster/group_timing.h"
+#include "program/backend.h"
+
+namespace yoke::calibration {
+
+inline constexpr uint32_t kProtocolVersion = 1;
+
+// Every rank gets as many probes and trials as the others, though perhaps of other sizes.
+struct Request {
+  std::string device;
+  BackendOptions options;  // Each probe has limits of its own.
+  std::vector<Probe> probes;
+  double seconds_for_a_trial = 0;
+  // Whether some ranks share a machine, and whether this is the one of its machine that is also timed by itself.
+  bool has_lone_turns = false, takes_lone_turn = false;
+
+  void fields(auto& visit) { visit(device, options, probes, seconds_for_a_trial, has_lone_turns, takes_lone_turn); }
+};
+
+// The mean time of a Step of `tokens` from `position` on.
+struct Timing {
+  size_t tokens = 0, position = 0;
+  double together_s = 0;  // While all ranks run theirs.
+  double alone_s = 0;     // While the machine's other ranks wait, or 0.
+
+  void fields(auto& visit) { visit(tokens, position, together_s, alone_s); }
+};
+
+struct Findings {
+  std::vector<std::vector<Timing>> timings;  // [probe][trial]
+  std::vector<ExchangeSpeed> links;          // To each rank; this one's own is empty.
+
+  void fields(auto& visit) { visit(timings, links); }
+};
+
+}  // namespace yoke::calibration

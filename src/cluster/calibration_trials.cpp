@@ -1,0 +1,99 @@
+#include "cluster/calibration_trials.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/hash.h"
+#include "base/wire.h"
+#include "cluster/calibration_protocol.h"
+#include "cluster/devices.h"
+
+namespace yoke::calibration {
+namespace {
+
+// A probe compiled for this rank's device.
+class LoadedProbe {
+ public:
+  LoadedProbe(const Probe& probe, const Request& request) : probe_(probe), group_(GroupOptions()) {
+    const std::unique_ptr<WeightSource> weights = make_probe_weights(probe.format);
+    const Program program = build_probe(probe, *weights);
+    BackendOptions options = request.options;
+    for (const size_t tokens : probe.trials) most_tokens_ = std::max(most_tokens_, tokens);
+    const size_t context = probe.context + most_tokens_;
+    AssignPages pages{.pages = std::vector<uint32_t>(divide_up(context, kPageTokens))};
+    std::iota(pages.pages.begin(), pages.pages.end(), 0);
+    options.limits = {
+        .tokens = most_tokens_, .output_rows = 1, .sequences = 1, .context = context, .pages = {pages.pages.size(), 0}};
+    backend_ = make_backend(request.device, program, *weights, options, group_);
+    step_ = {{std::move(pages)}, {{.output = Output::sample}}};
+  }
+
+  // The largest Step, up to `most_tokens` after the probe's context, that is done several times in `seconds`.
+  Timing find_size(size_t most_tokens, double seconds) {
+    constexpr size_t kFewestTokens = 16;
+    Timing size{.tokens = std::min(most_tokens, kFewestTokens)};
+    run(size);  // The first Step may compile kernels or capture a graph.
+    while (size.tokens < most_tokens && run(size) < seconds / 4) size.tokens = std::min(2 * size.tokens, most_tokens);
+    while (size.position + size.tokens <= probe_.context && run(size) < seconds / 2) size.position += size.tokens;
+    run(size);
+    return size;
+  }
+
+  // The mean and not the median, as a node that other work interrupts is slower for it.
+  double mean_seconds(Timing size, double seconds) {
+    double total = 0, steps = 0;
+    for (; steps == 0 || total < seconds; ++steps) total += run(size);
+    return total / steps;
+  }
+
+ private:
+  // It samples a token, so that it waits for a device that runs ahead of the host.
+  double run(Timing size) {
+    SequenceStep& sequence = step_.sequences.front();
+    sequence.position = static_cast<uint32_t>(size.position);
+    sequence.tokens.resize(size.tokens);
+    for (TokenId& token : sequence.tokens) token = static_cast<TokenId>(random_bits(0, draws_++) % kProbeVocabulary);
+    const Clock::time_point start = Clock::now();
+    backend_->run(step_, result_);
+    const double seconds = seconds_since(start);
+    step_.cache_commands.clear();
+    return seconds;
+  }
+
+  const Probe& probe_;
+  Group group_;
+  std::unique_ptr<Backend> backend_;
+  size_t most_tokens_ = 1;
+  uint64_t draws_ = 0;
+  Step step_;
+  StepResult result_;
+};
+
+Timing time_trial(LoadedProbe& probe, size_t most_tokens, const Request& request, Group& group) {
+  Timing timing = probe.find_size(most_tokens, request.seconds_for_a_trial);
+  line_up(group);
+  timing.together_s = probe.mean_seconds(timing, request.seconds_for_a_trial);
+  line_up(group);
+  if (!request.has_lone_turns) return timing;
+  if (request.takes_lone_turn) timing.alone_s = probe.mean_seconds(timing, request.seconds_for_a_trial);
+  line_up(group);
+  return timing;
+}
+
+}  // namespace
+
+std::string run_trials(std::string_view request_bytes, Group& group) {
+  auto request = wire::decode<Request>(kProtocolVersion, request_bytes);
+  constexpr double kLongestTrialSeconds = 2;
+  request.seconds_for_a_trial = std::min(request.seconds_for_a_trial, kLongestTrialSeconds);
+  Findings findings;
+  for (const Probe& probe : request.probes) {
+    LoadedProbe loaded(probe, request);
+    std::vector<Timing>& timings = findings.timings.emplace_back();
+    for (const size_t tokens : probe.trials) timings.push_back(time_trial(loaded, tokens, request, group));
+  }
+  findings.links = time_exchanges(group);
+  return wire::encode(kProtocolVersion, findings);
+}
+
+}  // namespace yoke::calibration
