@@ -8,6 +8,7 @@ CONFIGURE := $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(TOOLS)" -DCMAKE_
 PYTHON := .deps/test/bin/python
 PYTEST := $(PYTHON) -m pytest tests/e2e -rs
 TEST_FILTER := -m "not slow"
+SETUPS := $(addprefix setup-,build mlx xgrammar test lint portable arm xgrammar-libcxx)
 
 # Lets checkouts in different folders share compiled objects.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -15,8 +16,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 export PYTHONNOUSERSITE := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-full lint format bench bench-gpu bench-memory accuracy clean configure \
-        setup-build setup-mlx setup-xgrammar setup-test setup-lint
+.PHONY: build demo test test-sanitize test-threads test-portable test-arm test-full fuzz soak lint format bench \
+        bench-gpu bench-memory bench-planner accuracy clean configure $(SETUPS)
 
 build: configure
 	$(CMAKE) --build build --target yoke
@@ -35,10 +36,38 @@ test-sanitize: setup-build setup-mlx setup-xgrammar setup-test
 	$(CTEST) --test-dir build-sanitize
 	YOKE_BUILD_DIR="$(CURDIR)/build-sanitize" $(PYTEST) $(TEST_FILTER)
 
+test-threads: setup-build setup-mlx setup-xgrammar
+	@$(CONFIGURE) --preset threads
+	$(CMAKE) --build build-threads --target test_engine test_cluster test_server
+	$(CTEST) --test-dir build-threads --tests-regex '^(engine|cluster|server)$$'
+
+test-portable: setup-build setup-xgrammar-libcxx setup-test
+	$(PYTHON) scripts/portability.py
+	@$(CONFIGURE) --no-warn-unused-cli --preset portable
+	$(CMAKE) --build build-portable
+	$(CTEST) --test-dir build-portable
+	YOKE_BUILD_DIR="$(CURDIR)/build-portable" $(PYTHON) -m pytest tests/e2e/test_portable.py -rs
+
+test-arm: setup-build setup-xgrammar setup-portable setup-arm
+	@$(CONFIGURE) --no-warn-unused-cli --preset arm
+	$(CMAKE) --build build-arm --target test_cpu
+	$(CTEST) --test-dir build-arm --tests-regex '^arm_' --parallel 3
+
 test-full:
 	if [ "$$(id -u)" = 0 ]; then scripts/system_packages.sh --full; fi
 	$(MAKE) test TEST_FILTER=
 	$(MAKE) test-sanitize
+	$(MAKE) test-threads
+ifeq ($(shell uname -sm),Linux x86_64)
+	$(MAKE) test-portable
+	$(MAKE) test-arm
+endif
+
+fuzz: configure setup-test
+	$(PYTHON) scripts/fuzz.py
+
+soak: build setup-test
+	$(PYTHON) bench/soak.py
 
 lint: configure setup-lint
 	.deps/lint/bin/python scripts/lint.py
@@ -58,17 +87,22 @@ bench-gpu: configure setup-test
 bench-memory: build setup-test
 	$(PYTHON) bench/memory.py
 
+bench-planner: configure setup-test
+	$(CMAKE) --build build --target yoke yoke_ceilings
+	$(PYTHON) bench/planner.py
+
 accuracy: build setup-test
 	$(PYTHON) bench/accuracy.py
 
 # Leaves .deps/ and the downloaded models.
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-*/
 
 configure: setup-build setup-mlx setup-xgrammar
 	@$(CONFIGURE) --preset release
 
 setup-xgrammar: setup-build
+setup-xgrammar-libcxx: setup-build setup-portable
 
-setup-build setup-mlx setup-xgrammar setup-test setup-lint: setup-%:
+$(SETUPS): setup-%:
 	@scripts/setup.sh $*

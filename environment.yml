@@ -15,4 +15,4 @@ dependencies:
   - nlohmann_json=3.12.0
   - openssl=3.6.5
   - pcre2=10.47
-  - ucx=1.22.0
+  - ucx=1.22.0 # [linux]

@@ -15,10 +15,10 @@
 #include <map>
 #include <sstream>
 
+#include "base/descriptors.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "comm/group.h"
-#include "comm/ucx_library.h"
 
 namespace yoke {
 namespace {
@@ -109,7 +109,7 @@ class Session {
     Descriptor opened(socket(AF_INET, SOCK_STREAM, 0));
     const int on = 1;
     setsockopt(opened.number(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    avoid_bbr(opened.number());  // As the Group does.
+    prepare_for_bulk(opened.number());  // As the Group does.
     const sockaddr_in place{AF_INET, htons(port), {inet_addr(address.c_str())}};
     if (bind_or_connect(opened.number(), reinterpret_cast<const sockaddr*>(&place), sizeof place) != 0) {
       fail("cannot use {}: {}", address, system_error_text());

@@ -1,6 +1,6 @@
 # CUDA is optional: without nvcc there is no --device cuda. The runtime is linked statically, and cuBLASLt and NCCL are
 # opened on first use, so the program also starts on a machine that has none of them.
-option(YOKE_CUDA "Build the CUDA back end if nvcc is found" ON)
+cmake_dependent_option(YOKE_CUDA "Build the CUDA back end if nvcc is found" ON "NOT YOKE_PORTABLE" OFF)
 include(CheckLanguage)
 if(YOKE_CUDA)
   check_language(CUDA)

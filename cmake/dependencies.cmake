@@ -5,6 +5,11 @@ find_package(nlohmann_json 3.12 CONFIG REQUIRED)
 find_package(CLI11 2.7 CONFIG REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 
+set(YOKE_FMT $<IF:$<BOOL:${YOKE_FOREIGN_ABI}>,fmt::fmt-header-only,fmt::fmt>)
+if(YOKE_HWY_LIBRARY)
+  set_target_properties(hwy::hwy PROPERTIES IMPORTED_LOCATION_RELEASE ${YOKE_HWY_LIBRARY})
+endif()
+
 # For libraries whose CMake packages are missing on some systems, or link more than we use.
 function(yoke_find_library target header)
   find_path(${target}_INCLUDE_DIR ${header} REQUIRED)
@@ -19,7 +24,9 @@ endfunction()
 yoke_find_library(httplib httplib.h)
 yoke_find_library(pcre2 pcre2.h pcre2-8)
 yoke_find_library(utf8proc utf8proc.h utf8proc)
-yoke_find_library(ucx ucp/api/ucp.h ucp ucs)
+if(YOKE_UCX)
+  yoke_find_library(ucx ucp/api/ucp.h ucp ucs)
+endif()
 
 # No distribution packages XGrammar's C++ library, so scripts/setup.sh builds it.
 list(APPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/xgrammar)

@@ -1,11 +1,18 @@
 #!/usr/bin/env bash
 # Creates .deps/NAME from its pinned files, without root. Does nothing if it already matches them.
+# It keeps to what macOS has: bash 3.2 and BSD's tools.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly rattler_requirement="py-rattler==0.30.0"
-# Its makers' wheel holds MLX's headers, library and CMake package, and no Python.
-readonly mlx_requirement="mlx-cpu==0.32.5"
+# Its makers' wheels hold MLX's headers, library, CMake package and, on a Mac, Metal kernels, and no Python.
+if [[ $(uname -s) == Darwin ]]; then
+  readonly system=osx mlx_requirement="mlx-metal==0.32.5" mlx_needs="Apple silicon, an arm64 Python and macOS 14"
+  readonly compiler_advice="Install Xcode's command line tools, 16 or later, with 'xcode-select --install'"
+else
+  readonly system=linux mlx_requirement="mlx-cpu==0.32.5" mlx_needs="Linux with glibc 2.35"
+  readonly compiler_advice="Install GCC 12 or later, as with 'sudo apt install g++' or 'sudo dnf install gcc-c++'"
+fi
 # Only the source archive holds XGrammar's C++ library.
 readonly xgrammar_requirement="xgrammar==0.2.9 --hash=sha256:87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90"
 
@@ -20,17 +27,21 @@ require_compiler() {
     # Unquoted, because CXX may hold flags.
     if echo '#include <span>' | $compiler -std=c++20 -fsyntax-only -x c++ - 2>/dev/null; then return; fi
   done
-  die "found no working C++20 compiler (tried ${CXX:-c++, g++ and clang++}). Install GCC 12 or later, as with" \
-    "'sudo apt install g++' or 'sudo dnf install gcc-c++', or name your compiler in CXX."
+  die "found no working C++20 compiler (tried ${CXX:-c++, g++ and clang++})." \
+    "$compiler_advice, or name your compiler in CXX."
 }
 
+# A package that is marked "# [linux]" or "# [osx]" is for that system alone.
 conda_specs() {
-  awk '/^[a-z]/ { listed = $1 == "dependencies:" } listed && $1 == "-" { print $2 }' "$conda_file" | tr -d '\r'
+  tr -d '\r' <"$conda_file" | awk -v own="[$system]" '
+    /^[a-z]/ { listed = $1 == "dependencies:" }
+    listed && $1 == "-" && (substr($4, 1, 1) != "[" || $4 == own) { print $2 }'
 }
 
 # All that an environment's contents depend on. That includes its place, which is written into its programs.
 pins() {
-  if [[ $name == xgrammar ]]; then
+  if [[ $name == xgrammar* ]]; then
+    if [[ -n $toolchain ]]; then cat .deps/portable/.pins; fi
     echo "$xgrammar_requirement"
     grep -v '^#' cmake/xgrammar/CMakeLists.txt
     return
@@ -44,6 +55,15 @@ pins() {
 run_pip() {
   PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONNOUSERSITE=1 \
     "$1" -m pip "${@:2}"
+}
+
+# Waits for the lock on descriptor 9, which lasts until this script ends.
+lock() {
+  if command -v flock >/dev/null; then
+    flock 9
+  elif command -v perl >/dev/null; then
+    perl -e 'open(my $lock, ">&=", 9) or die $!; flock($lock, 2) or die $!'
+  fi
 }
 
 pip_install() {
@@ -64,7 +84,8 @@ python_with_pip() {
     fi
   done
   die "found neither micromamba, mamba nor conda, nor a Python 3.10 or later with pip or ensurepip. Install one of" \
-    "them: micromamba is a single file that needs no root, and 'sudo apt install python3-pip' also does."
+    "them: micromamba is a single file that needs no root. 'sudo apt install python3-pip' or 'brew install" \
+    "micromamba' also does."
 }
 
 conda_client() {
@@ -79,13 +100,13 @@ conda_client() {
 create_environment() {
   local client python
   if client=$(conda_client); then
-    "$client" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+    env ${subdir:+CONDA_SUBDIR=$subdir} "$client" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
     return
   fi
   python=$(python_with_pip)
   # With --target, pip also serves a Python that the system marks as externally managed.
   pip_install "$python" --target "$scratch/packages" "$rattler_requirement"
-  PYTHONPATH="$scratch/packages" "$python" scripts/create_environment.py "$@"
+  PYTHONPATH="$scratch/packages" "$python" scripts/create_environment.py ${subdir:+--platform $subdir} "$@"
 }
 
 # Prints a Python with pip. If the system has none, it comes from conda-forge.
@@ -110,19 +131,23 @@ install_xgrammar() {
   run_pip "$python" download --quiet --no-deps --no-binary xgrammar --dest "$scratch" --requirement "$scratch/requirements.txt"
   tar -xzf "$scratch"/xgrammar-*.tar.gz --directory "$scratch/source" --strip-components 1
   "$tools/cmake" -S cmake/xgrammar -B "$scratch/build" -G Ninja -DSOURCE="$scratch/source" \
+    ${toolchain:+"-DCMAKE_TOOLCHAIN_FILE=$PWD/$toolchain"} \
     -DCMAKE_INSTALL_PREFIX="$prefix" -DCMAKE_MAKE_PROGRAM="$tools/ninja" -DCMAKE_CXX_COMPILER_LAUNCHER="$tools/ccache" >/dev/null
   "$tools/cmake" --build "$scratch/build"
   "$tools/cmake" --install "$scratch/build" >/dev/null
   find "$prefix/include" -type f -exec touch {} +
 }
 
+conda_file= pip_file= subdir= toolchain=
 case "$#:${1:-}" in
-  1:build) conda_file=environment.yml pip_file= ;;
+  1:build) conda_file=environment.yml ;;
   1:test) conda_file=environment-test.yml pip_file=tests/requirements.txt ;;
-  1:lint) conda_file=environment-lint.yml pip_file= ;;
-  1:mlx | 1:xgrammar) conda_file= pip_file= ;;
+  1:lint | 1:portable) conda_file=environment-$1.yml ;;
+  1:arm) conda_file=environment-arm.yml subdir=linux-aarch64 ;;
+  1:mlx | 1:xgrammar) ;;
+  1:xgrammar-libcxx) toolchain=cmake/toolchains/libcxx.cmake ;;
   *)
-    echo "usage: scripts/setup.sh build|test|lint|mlx|xgrammar" >&2
+    echo "usage: scripts/setup.sh build|test|lint|mlx|xgrammar|portable|arm|xgrammar-libcxx" >&2
     exit 2
     ;;
 esac
@@ -134,7 +159,7 @@ if [[ $name == build ]]; then require_compiler; fi
 
 mkdir -p .deps
 exec 9>"$prefix.lock"
-if command -v flock >/dev/null; then flock 9; fi
+lock
 if [[ -f $stamp && $(<"$stamp") == "$(pins)" ]]; then exit 0; fi
 
 echo "Installing the $name environment into .deps/$name. This can take a few minutes." >&2
@@ -146,13 +171,13 @@ if [[ $name == mlx ]]; then
   if ! install_mlx; then
     rm -rf "$prefix"
     mkdir "$prefix"
-    echo "Going on without --device mlx: $mlx_requirement could not be installed (it needs Linux with glibc 2.35)." \
+    echo "Going on without --device mlx: $mlx_requirement could not be installed (it needs $mlx_needs)." \
       "Remove .deps/mlx to try again." >&2
   fi
   pins >"$stamp"
   exit 0
 fi
-if [[ $name == xgrammar ]]; then
+if [[ $name == xgrammar* ]]; then
   install_xgrammar
   pins >"$stamp"
   exit 0

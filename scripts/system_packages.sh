@@ -5,7 +5,8 @@ set -euo pipefail
 packages=(iproute2 openssh-client openssh-server)
 case "$*" in
   "") ;;
-  --full) packages+=(busybox-static cpio kmod qemu-system-x86) ;; # For the guest that has RDMA devices.
+  # The guest that has RDMA devices, and GoogleTest's source for the builds with other toolchains.
+  --full) packages+=(busybox-static cpio kmod qemu-system-x86 googletest) ;;
   *)
     echo "usage: scripts/system_packages.sh [--full]" >&2
     exit 2

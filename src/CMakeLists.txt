@@ -1,5 +1,5 @@
 # In dependency order: a folder may use only those above it.
-yoke_library(yoke_base base fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+yoke_library(yoke_base base ${YOKE_FMT} nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(yoke_base PRIVATE YOKE_VERSION="${PROJECT_VERSION}")
 
 yoke_library(yoke_hub checkpoint/hub yoke_base httplib OpenSSL::SSL OpenSSL::Crypto)
@@ -13,9 +13,13 @@ yoke_library(yoke_chat text/chat yoke_jinja)
 yoke_library(yoke_reply text/reply yoke_chat)
 yoke_library(yoke_grammar text/grammar yoke_reply yoke_tokenizer xgrammar)
 
-yoke_library(yoke_comm comm yoke_base ucx)
+if(YOKE_UCX)
+  yoke_library(yoke_comm "comm;comm/ucx" yoke_base ucx)
+  target_link_options(yoke_comm INTERFACE LINKER:--export-dynamic-symbol=ucm_mmap_init)  # See ucx_library.cpp.
+else()
+  yoke_library(yoke_comm "comm;comm/sockets" yoke_base)
+endif()
 target_compile_options(yoke_comm PRIVATE $<$<CONFIG:Release>:-O3>)  # The sums rely on the vectoriser.
-target_link_options(yoke_comm INTERFACE LINKER:--export-dynamic-symbol=ucm_mmap_init)  # See comm/ucx_library.cpp.
 
 yoke_library(yoke_program program yoke_checkpoint yoke_comm)
 yoke_library(yoke_models "models;models/blocks;models/families" yoke_program)

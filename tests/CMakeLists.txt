@@ -1,8 +1,16 @@
-find_package(GTest CONFIG REQUIRED)
+if(YOKE_FOREIGN_ABI)
+  find_path(YOKE_GTEST_SOURCE googlemock/src/gmock-all.cc PATHS /usr/src/googletest REQUIRED)
+  add_subdirectory(${YOKE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+  # Its headers must come before the installed ones.
+  include_directories(BEFORE SYSTEM ${YOKE_GTEST_SOURCE}/googletest/include ${YOKE_GTEST_SOURCE}/googlemock/include)
+else()
+  find_package(GTest CONFIG REQUIRED)
+endif()
 
 # One GoogleTest program for each folder of unit/. The remaining arguments are the libraries under test.
 function(yoke_unit_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS unit/${folder}/*.cpp)
+  yoke_keep_own_system(sources)
   add_executable(test_${folder} ${sources})
   target_include_directories(test_${folder} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(test_${folder} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
@@ -22,6 +30,7 @@ endfunction()
 # The plain back end that the others are compared with, and weights and models for tests.
 yoke_library(yoke_oracle oracle yoke_models)
 target_include_directories(yoke_oracle PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(yoke_oracle PRIVATE $<$<CONFIG:Debug>:-O1>)
 # Groups of ranks inside one test program.
 add_library(yoke_test_ranks STATIC unit/comm/ranks.cpp)
 target_include_directories(yoke_test_ranks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -44,6 +53,16 @@ yoke_unit_tests(plan yoke_plan yoke_cpu yoke_oracle)
 yoke_unit_tests(cluster yoke_cluster yoke_test_ranks)
 yoke_unit_tests(engine yoke_engine)
 yoke_unit_tests(server yoke_server)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  # Each processor must choose these kernels, and runs the tests on them.
+  foreach(pair cortex-a72:NEON neoverse-n1:NEON-DOT neoverse-v1:NEON-BF16)
+    string(REPLACE ":" ";" pair ${pair})
+    list(GET pair 0 processor)
+    list(GET pair 1 best)
+    add_test(NAME arm_${processor} COMMAND test_cpu)
+    set_tests_properties(arm_${processor} PROPERTIES ENVIRONMENT "QEMU_CPU=${processor};YOKE_TEST_BEST=${best}")
+  endforeach()
+endif()
 if(TARGET yoke_cuda)
   yoke_unit_tests(cuda yoke_cuda yoke_plan yoke_oracle yoke_test_ranks)
   foreach(shared comparison script trial attention_test cache_commands_test experts_test linear_test models_test

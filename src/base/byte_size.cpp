@@ -2,17 +2,17 @@
 
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/numbers.h"
 
 namespace yoke {
 
 uint64_t parse_byte_size(std::string_view text) {
   double number = 0;
   const char* end = text.data() + text.size();
-  const auto [unit_begin, error] = std::from_chars(text.data(), end, number);
+  const auto [unit_begin, error] = read_number(text, number);
   std::string unit;
   for (const char* c = unit_begin; c < end; ++c) {
     if (*c != ' ') unit.push_back(static_cast<char>(std::tolower(static_cast<unsigned char>(*c))));

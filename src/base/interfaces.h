@@ -26,6 +26,8 @@ struct NetworkInterface {
 std::vector<NetworkInterface> network_interfaces();
 
 bool has_default_route(const std::string& interface);
+// Such as a VPN.
+bool is_tunnel(const std::string& interface);
 
 struct RdmaPort {
   std::string name;       // The device and the number of its port, as "mlx5_0:1".

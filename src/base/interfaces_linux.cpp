@@ -1,30 +1,16 @@
-#include <arpa/inet.h>
-#include <ifaddrs.h>
+#include <fmt/format.h>
 #include <net/if.h>
-#include <unistd.h>
+#include <net/if_arp.h>
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <filesystem>
 #include <fstream>
-#include <memory>
 #include <sstream>
 
-#include "base/error.h"
-#include "base/file.h"
-#include "base/interfaces.h"
+#include "base/interface_details.h"
 
 namespace yoke {
 namespace {
-
-uint32_t number_of(const sockaddr* address) {
-  return ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr);
-}
-
-std::string dotted(uint32_t number) {
-  return fmt::format("{}.{}.{}.{}", number >> 24, number >> 16 & 255, number >> 8 & 255, number & 255);
-}
 
 template <class Value>
 Value read_word(const std::filesystem::path& path) {
@@ -33,45 +19,15 @@ Value read_word(const std::filesystem::path& path) {
   return value;
 }
 
-NetworkInterface describe(const ifaddrs& entry) {
-  const std::string_view label = entry.ifa_name;
-  const uint32_t address = number_of(entry.ifa_addr), mask = number_of(entry.ifa_netmask);
-  NetworkInterface found{.name = std::string(label.substr(0, label.find(':'))),  // An alias is "eth0:1".
-                         .address = dotted(address),
-                         .prefix = static_cast<uint32_t>(std::popcount(mask)),
-                         .is_loopback = (entry.ifa_flags & IFF_LOOPBACK) != 0};
-  // `ip address add` records no broadcast address unless told to, yet the subnet has one.
-  if ((entry.ifa_flags & IFF_BROADCAST) != 0 && found.prefix < 31) found.broadcast = dotted(address | ~mask);
-
-  const std::filesystem::path folder = std::filesystem::path("/sys/class/net") / found.name;
-  std::error_code unreadable;
-  found.mtu = read_word<uint32_t>(folder / "mtu");
-  found.bytes_per_s = std::max(0.0, read_word<double>(folder / "speed") * 1e6 / 8);  // Mbit/s there, or -1.
-  found.is_wireless = exists(folder / "wireless", unreadable) || exists(folder / "phy80211", unreadable);
-  return found;
-}
-
 }  // namespace
 
-bool NetworkInterface::subnet_holds(const std::string& other_address) const {
-  in_addr own{}, other{};
-  if (inet_pton(AF_INET, address.c_str(), &own) != 1 || inet_pton(AF_INET, other_address.c_str(), &other) != 1) {
-    return false;
-  }
-  return static_cast<uint32_t>(std::countl_zero(ntohl(own.s_addr ^ other.s_addr))) >= prefix;
-}
-
-std::vector<NetworkInterface> network_interfaces() {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) fail("cannot list the network interfaces: {}", system_error_text());
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
-
-  std::vector<NetworkInterface> found;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
-    if ((entry->ifa_flags & IFF_UP) != 0 && (entry->ifa_flags & IFF_RUNNING) != 0) found.push_back(describe(*entry));
-  }
-  return found;
+bool add_device_details(NetworkInterface& interface) {
+  const std::filesystem::path folder = std::filesystem::path("/sys/class/net") / interface.name;
+  std::error_code unreadable;
+  interface.mtu = read_word<uint32_t>(folder / "mtu");
+  interface.bytes_per_s = std::max(0.0, read_word<double>(folder / "speed") * 1e6 / 8);  // Mbit/s there, or -1.
+  interface.is_wireless = exists(folder / "wireless", unreadable) || exists(folder / "phy80211", unreadable);
+  return true;
 }
 
 bool has_default_route(const std::string& interface) {
@@ -82,6 +38,15 @@ bool has_default_route(const std::string& interface) {
     if (device == interface && destination == "00000000") return true;
   }
   return false;
+}
+
+bool is_tunnel(const std::string& interface) {
+  const std::filesystem::path folder = std::filesystem::path("/sys/class/net") / interface;
+  int hardware = ARPHRD_ETHER;
+  std::ifstream(folder / "type") >> hardware;
+  std::error_code unreadable;
+  // A TAP device passes for Ethernet.
+  return (hardware != ARPHRD_ETHER && hardware != ARPHRD_INFINIBAND) || exists(folder / "tun_flags", unreadable);
 }
 
 std::vector<RdmaPort> active_rdma_ports() {
@@ -102,19 +67,13 @@ std::vector<RdmaPort> active_rdma_ports() {
   return found;
 }
 
-std::string host_identity() {
-  // Clones of a virtual machine share a machine id, but each boot draws its own.
-  auto identity = read_word<std::string>("/proc/sys/kernel/random/boot_id");
-  if (identity.empty()) {
-    std::array<char, 256> name{};
-    gethostname(name.data(), name.size() - 1);
-    identity = name.data();
-  }
+std::string namespace_identity() {
+  std::string identity;
   for (const char* kind : {"net", "ipc", "pid"}) {
     std::error_code unreadable;
     identity += fmt::format("/{}", read_symlink(std::filesystem::path("/proc/self/ns") / kind, unreadable).string());
   }
-  return fmt::format("{}/{}", identity, geteuid());
+  return identity;
 }
 
 }  // namespace yoke

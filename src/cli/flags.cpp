@@ -2,9 +2,9 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "cli/io.h"
 
 namespace yoke::cli {
@@ -12,7 +12,7 @@ namespace {
 
 template <class T>
 bool parse_whole_text(std::string_view text, T& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const auto [end, error] = read_number(text, value);
   return error == std::errc() && end == text.data() + text.size();
 }
 

@@ -6,17 +6,15 @@
 #include <array>
 #include <cstdint>
 
+#include "base/descriptors.h"
 #include "base/error.h"
 
 namespace yoke {
 
 std::pair<Descriptor, Descriptor> Channel::make_socket_pair() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail("cannot make a channel to a rank: {}", system_error_text());
-  }
+  const auto [first, second] = open_socket_pair();
+  if (first.number() < 0) fail("cannot make a channel to a rank: {}", system_error_text());
   // A program that uses the library may have closed a standard stream, and must not then print into the channel.
-  const Descriptor first(ends[0]), second(ends[1]);
   return {duplicate(first), duplicate(second)};
 }
 

@@ -18,6 +18,16 @@ constexpr int kFirstSignalStatus = 128;
 
 }  // namespace
 
+// A shell that kills the child once a pipe that only this process holds open has closed.
+struct ChildProcess::Guard {
+  explicit Guard(pid_t child)
+      : shell({"/bin/sh", "-c", fmt::format("read -r line; kill -KILL {} 2>&-", child)}, {lifeline.reader.number()},
+              Orphaned::lives) {}
+
+  Pipe lifeline;
+  ChildProcess shell;  // Goes first, so that closing the pipe on purpose kills nothing.
+};
+
 ChildProcess::ChildProcess(std::vector<std::string> command, const std::vector<int>& streams, Orphaned orphaned) {
   std::vector<char*> words(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
@@ -30,7 +40,16 @@ ChildProcess::ChildProcess(std::vector<std::string> command, const std::vector<i
   const pid_t parent = ::getpid();
   id_ = ::fork();
   if (id_ < 0) fail("cannot start {}: {}", command[0], system_error_text());
-  if (id_ != 0) return;
+  if (id_ != 0) {
+    try {
+      if (orphaned == Orphaned::dies && !can_die_with_parent_thread()) guard_ = std::make_unique<Guard>(id_);
+    } catch (const Error&) {
+      signal(SIGKILL);
+      wait();
+      throw;
+    }
+    return;
+  }
 
   // Between fork and exec, nothing may allocate or lock.
   if (orphaned == Orphaned::dies) {
@@ -60,6 +79,7 @@ std::optional<int> ChildProcess::status() {
   int end = 0;
   if (const pid_t reaped = status_ ? 0 : ::waitpid(id_, &end, WNOHANG); reaped != 0) {
     status_ = reaped < 0 ? 1 : WIFSIGNALED(end) ? kFirstSignalStatus + WTERMSIG(end) : WEXITSTATUS(end);
+    guard_.reset();
   }
   return status_;
 }

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -15,7 +16,7 @@ class ChildProcess {
  public:
   static constexpr int kCouldNotStart = 127;
 
-  // What becomes of it when the thread that started it ends, however that happens.
+  // What becomes of it when the thread that started it (on macOS, the process) ends, however that happens.
   enum class Orphaned : uint8_t { lives, dies };
 
   // `streams` become its descriptors 0, 1, 2 and so on.
@@ -31,9 +32,12 @@ class ChildProcess {
   int wait();
 
  private:
+  struct Guard;
+
   pid_t id_;
   std::mutex mutex_;
-  std::optional<int> status_;  // Once it is set, the id may be another process's.
+  std::optional<int> status_;     // Once it is set, the id may be another process's.
+  std::unique_ptr<Guard> guard_;  // Until then, where the system cannot kill orphans itself.
 };
 
 // Such as "was killed by signal 9 (Killed)".

@@ -1,22 +1,20 @@
 #include "cluster/pipe.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
+#include <tuple>
 
+#include "base/descriptors.h"
 #include "base/error.h"
 
 namespace yoke {
 
 Pipe::Pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: {}", system_error_text());
-  reader = Descriptor(ends[0]);
-  writer = Descriptor(ends[1]);
+  std::tie(reader, writer) = open_pipe();
+  if (reader.number() < 0) fail("cannot make a pipe: {}", system_error_text());
 }
 
 bool write_all(int descriptor, std::string_view bytes) {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "base/error.h"
 
@@ -19,12 +20,15 @@ Stream::Transfer outcome(ssize_t count, short event) {
 
 }  // namespace
 
+// macOS would ignore MSG_DONTWAIT on a send.
+Stream::Stream(Descriptor socket) : socket_(std::move(socket)) { fcntl(socket_.number(), F_SETFL, O_NONBLOCK); }
+
 Stream::Transfer Stream::read(std::span<char> destination) {
-  return outcome(::recv(socket_.number(), destination.data(), destination.size(), MSG_DONTWAIT), POLLIN);
+  return outcome(::recv(socket_.number(), destination.data(), destination.size(), 0), POLLIN);
 }
 
 Stream::Transfer Stream::write(std::string_view bytes) {
-  return outcome(::send(socket_.number(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL), POLLOUT);
+  return outcome(::send(socket_.number(), bytes.data(), bytes.size(), MSG_NOSIGNAL), POLLOUT);
 }
 
 bool Stream::await(short events, int milliseconds) const {

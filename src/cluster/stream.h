@@ -2,7 +2,6 @@
 
 #include <span>
 #include <string_view>
-#include <utility>
 
 #include "base/file.h"
 
@@ -16,7 +15,7 @@ class Stream {
     short awaited = 0;  // With no bytes: the events to poll for before trying again, or none if the stream has ended.
   };
 
-  explicit Stream(Descriptor socket) : socket_(std::move(socket)) {}
+  explicit Stream(Descriptor socket);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   virtual ~Stream() = default;

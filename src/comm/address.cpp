@@ -1,23 +1,22 @@
 #include "comm/address.h"
 
-#include <ucs/algorithm/crc.h>
-
 #include <charconv>
 #include <cstdint>
 
 #include "base/error.h"
+#include "base/hash.h"
 
 namespace yoke {
 namespace {
 
-// The number changes whenever addresses, probes, tags or the collectives' messages do.
-constexpr std::string_view kProtocol = "yoke-group/3";
+// The number changes whenever addresses, probes, headings, tags or the collectives' messages do.
+constexpr std::string_view kProtocol = "yoke-group/4";
 
 std::string format_bytes(std::string_view bytes) {
   std::string text = fmt::format("{} ", kProtocol);
   for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<uint8_t>(byte));
   // UCX trusts the bytes of an address, so damage must be caught before it sees them.
-  return fmt::format("{} {:08x}", text, ucs_crc32(0, text.data(), text.size()));
+  return fmt::format("{} {:08x}", text, static_cast<uint32_t>(hash_text(text)));
 }
 
 }  // namespace

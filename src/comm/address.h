@@ -18,9 +18,10 @@ struct Address {
   std::string host;  // Ranks with the same one can share memory.
   int32_t process = 0;
   std::vector<Port> ports;
-  std::string worker;  // UCX's opaque bytes for the local port. Ranks that span machines exchange theirs later.
+  std::string worker;  // The opaque bytes of the local port's cable. Ranks that span machines exchange theirs later.
+  std::string library{cable_library()};
 
-  void fields(auto& visit) { visit(transport, spans_machines, rank, size, host, process, ports, worker); }
+  void fields(auto& visit) { visit(transport, spans_machines, rank, size, host, process, ports, worker, library); }
 };
 
 std::string format_address(const Address& address);

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,20 +11,17 @@
 
 #include "comm/ports.h"
 
-struct ucp_context;
-struct ucp_worker;
-struct ucp_ep;
-struct ucp_recv_desc;
-
 namespace yoke {
 
-// Tagged messages over one device: a UCX context and worker of its own, and endpoints to other workers. Nothing here
-// blocks but sleep(), and data moves only inside its calls. Destruction abandons the transfers that are under way.
+// Tagged messages over one device: a worker of its own, and endpoints to other workers, which connect back. Nothing
+// here blocks but sleep(), and data moves only inside its calls. Destruction drops the transfers that are under way.
+//
+// The build chooses between two implementations, in ucx/ and sockets/.
 class Cable {
  public:
   // A send or receive. Pass it to poll() until that gives its outcome, or else to abandon().
   struct Transfer {
-    void* request = nullptr;  // UCX's status pointer.
+    void* request = nullptr;
     bool is_receive = false;
   };
   struct Outcome {
@@ -35,9 +31,9 @@ class Cable {
     size_t bytes = 0;
   };
 
-  // A message whose first bytes are here, and that no receive has asked for. It must be passed to receive().
+  // A message whose first bytes are here, and that no receive has asked for. Pass it to receive() at once.
   struct Arrival {
-    ucp_recv_desc* message = nullptr;
+    void* message = nullptr;
     uint64_t tag = 0;
     size_t bytes = 0;
   };
@@ -53,11 +49,11 @@ class Cable {
   std::string worker_address() const;
   // Gives the same endpoint for the same worker. Check its fault() before sending.
   Endpoint connect(std::string_view worker_address);
-  // Whether UCX's own account of the endpoint names just the transport and device that were asked for.
+  // Whether the endpoint uses just the transport and device that were asked for.
   bool uses_chosen_device(Endpoint endpoint) const;
   // Why the connection ended, or null.
-  const char* fault(Endpoint endpoint) const { return connections_[endpoint].fault; }
-  // UCX admits anyone who connects over TCP. After this nobody can. Safe from any thread.
+  const char* fault(Endpoint endpoint) const;
+  // After this nobody can connect over TCP. Safe from any thread.
   void stop_listening() const;
 
   // A send ends once its bytes need nothing more from this process. It does not wait for the matching receive.
@@ -66,6 +62,7 @@ class Cable {
   std::optional<Arrival> take_arrival();
   Transfer receive(const Arrival& arrival, std::span<std::byte> bytes);
   static std::optional<Outcome> poll(Transfer transfer);
+  // The cable may go on reading a send's bytes for as long as it lives.
   void abandon(Transfer transfer);
 
   // Returns whether anything happened.
@@ -74,17 +71,10 @@ class Cable {
   static void sleep(std::span<Cable* const> cables, Seconds longest);
 
  private:
-  struct Connection {
-    std::string worker_address;
-    ucp_ep* handle = nullptr;
-    const char* fault = nullptr;
-  };
+  struct Worker;
 
   Port port_;
-  int listener_ = -1, events_ = -1;     // UCX's descriptors.
-  std::deque<Connection> connections_;  // By endpoint. Outlives the worker, whose callbacks write to it.
-  std::unique_ptr<ucp_context, void (*)(ucp_context*)> context_;
-  std::unique_ptr<ucp_worker, void (*)(ucp_worker*)> worker_;
+  std::unique_ptr<Worker> worker_;
 };
 
 }  // namespace yoke

@@ -133,8 +133,8 @@ class Wirer {
 
 Joining::Joining(const GroupOptions& options, const std::atomic<bool>& cancelled)
     : own_{options.transport, options.spans_machines, options.rank, options.size, host_identity(), getpid()} {
-  if (!options.spans_machines && options.transport == Transport::automatic) own_.transport = Transport::shm;
   own_.ports = find_ports(options, notices_);
+  if (!options.spans_machines) own_.transport = own_.ports[kLocalPort].transport;
   if (options.size == 1) return;
   if (options.spans_machines) {
     meeting_.emplace(options, cancelled, own_.ports);
@@ -150,6 +150,10 @@ std::vector<Address> Joining::parse(const std::vector<std::string>& texts) const
   for (Address expected = own_; addresses.size() < own_.size;) {
     expected.rank = addresses.size();
     const Address& address = addresses.emplace_back(parse_address(texts[expected.rank], expected.rank));
+    if (address.library != own_.library) {
+      fail("rank {} runs over {} and rank {} over {}; to join Macs, build yoke on Linux with -DYOKE_UCX=OFF",
+           address.rank, address.library, own_.rank, own_.library);
+    }
     if (describe_options(address) != describe_options(expected)) {
       fail("found the address of {}, expected {}; give every rank the same options, and the addresses in rank order",
            describe_options(address), describe_options(expected));

@@ -1,11 +1,9 @@
 #include "comm/ports.h"
 
 #include <fmt/ranges.h>
-#include <net/if_arp.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
+#include <array>
 
 #include "base/interfaces.h"
 
@@ -15,15 +13,6 @@ namespace {
 bool answers_to(const Port& port, const std::string& hint) {
   if (hint.empty()) return false;
   return hint == port.address || hint == port.interface || hint == port.device || port.device.starts_with(hint + ":");
-}
-
-bool is_tunnel(const std::string& interface) {
-  const std::filesystem::path folder = std::filesystem::path("/sys/class/net") / interface;
-  int hardware = ARPHRD_ETHER;
-  std::ifstream(folder / "type") >> hardware;
-  std::error_code unreadable;
-  // A TAP device passes for Ethernet.
-  return (hardware != ARPHRD_ETHER && hardware != ARPHRD_INFINIBAND) || exists(folder / "tun_flags", unreadable);
 }
 
 std::vector<Port> tcp_ports() {
@@ -57,8 +46,13 @@ std::vector<Port> rdma_ports(const std::vector<Port>& beneath) {
 
 std::vector<Port> find_ports(const GroupOptions& options, std::vector<std::string>& notices) {
   const bool demands_rdma = options.transport == Transport::rdma;
-  std::vector<Port> ports = {options.transport == Transport::tcp ? Port{Transport::tcp, "lo", "lo", kLoopbackAddress, 8}
-                                                                 : Port{Transport::shm, "memory"}};
+  if (options.transport != Transport::automatic && !has_transport(options.transport)) {
+    fail<UsageError>("the {} transport was asked for, but this build has only TCP; use --transport auto",
+                     transport_text(options.transport));
+  }
+  const bool shares_memory = options.transport != Transport::tcp && has_transport(Transport::shm);
+  std::vector<Port> ports = {shares_memory ? Port{Transport::shm, "memory"}
+                                           : Port{Transport::tcp, "lo", "lo", kLoopbackAddress, 8}};
   if (options.size == 1 || (!options.spans_machines && !demands_rdma)) return ports;
 
   const std::vector<Port> tcp = tcp_ports(), rdma = rdma_ports(tcp);

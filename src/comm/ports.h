@@ -1,17 +1,15 @@
 // The devices through which a rank can be reached.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "comm/group.h"
+#include "comm/secret.h"
 
 namespace yoke {
-
-using Secret = std::array<uint64_t, 2>;
 
 // Shared memory, one address of a network interface, or one port of an RDMA device.
 struct Port {
@@ -36,6 +34,10 @@ struct Port {
 // A rank's first port serves the ranks of its own machine. Only a group that spans machines has more.
 inline constexpr size_t kLocalPort = 0;
 inline constexpr const char* kLoopbackAddress = "127.0.0.1";
+
+// What the cables of this build run on, "UCX" or "plain sockets", and whether that has a transport.
+std::string_view cable_library();
+bool has_transport(Transport transport);
 
 // Adds a notice for hints that match nothing. Throws if RDMA is demanded and absent.
 std::vector<Port> find_ports(const GroupOptions& options, std::vector<std::string>& notices);

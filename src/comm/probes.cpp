@@ -3,10 +3,11 @@
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+
+#include "base/descriptors.h"
 
 namespace yoke {
 namespace {
@@ -23,8 +24,8 @@ struct Knock {
   void fields(auto& visit) { visit(secret, rank); }
 };
 
-Descriptor open_socket() {
-  Descriptor opened(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+Descriptor open_probe() {
+  Descriptor opened = open_socket(AF_INET, SOCK_STREAM);
   if (opened.number() < 0) fail("cannot open a socket to probe the links: {}", system_error_text());
   const int on = 1;
   setsockopt(opened.number(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // Accepted sockets inherit it.
@@ -44,15 +45,6 @@ sockaddr_in own_end(const Descriptor& socket) {
   return end;
 }
 
-Secret new_secret() {
-  Secret secret{};
-  if (getentropy(secret.data(), sizeof secret) != 0) fail("cannot draw random bytes: {}", system_error_text());
-  return secret;
-}
-
-// Takes the same time wherever they differ.
-bool same_secret(const Secret& one, const Secret& other) { return ((one[0] ^ other[0]) | (one[1] ^ other[1])) == 0; }
-
 bool say(const Descriptor& socket, const std::string& bytes) {
   return send(socket.number(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == static_cast<ssize_t>(bytes.size());
 }
@@ -71,7 +63,7 @@ Doors::Doors(std::vector<Port>& ports) {
   for (size_t index = 0; index < ports.size(); ++index) {
     Port& port = ports[index];
     if (index != kLocalPort && port.transport != Transport::tcp) continue;
-    Descriptor socket = open_socket();
+    Descriptor socket = open_probe();
     const sockaddr_in door = door_of(ports, index);
     // An interface that has just gone away is no reason to give up the others.
     if (bind(socket.number(), reinterpret_cast<const sockaddr*>(&door), sizeof door) != 0) continue;
@@ -87,8 +79,7 @@ void Doors::advance(Gossip& gossip, size_t size) {
   std::erase_if(visitors_, [&](Visitor& visitor) { return hear(visitor, gossip, size); });
   for (size_t door = 0; door < doors_.size(); ++door) {
     for (size_t count = 0; count < kMostVisitors; ++count) {
-      Visitor visitor{Descriptor(accept4(doors_[door].socket.number(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)),
-                      door};
+      Visitor visitor{accept_connection(doors_[door].socket), door};
       if (visitor.socket.number() < 0) break;
       if (hear(visitor, gossip, size)) continue;
       if (visitors_.size() == kMostVisitors) visitors_.erase(visitors_.begin());
@@ -122,7 +113,7 @@ Calls::Calls(size_t rank, const std::vector<Address>& addresses)
       if (peer == rank || ports[index].door == 0 || is_near != (index == kLocalPort)) continue;
       Call& call = calls_.emplace_back();
       call.reach = {peer, index};
-      call.socket = open_socket();
+      call.socket = open_probe();
       const sockaddr_in door = door_of(ports, index);
       if (connect(call.socket.number(), reinterpret_cast<const sockaddr*>(&door), sizeof door) == 0) continue;
       if (errno == EINPROGRESS) continue;

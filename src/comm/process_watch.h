@@ -12,7 +12,8 @@ class ProcessWatch {
   bool has_ended() const;
 
  private:
-  Descriptor status_;  // Stays with the process even if its id is reused.
+  int process_;
+  Descriptor status_;  // Where there is one, it stays with the process even if its id is reused.
 };
 
 }  // namespace yoke

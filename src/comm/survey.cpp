@@ -112,7 +112,7 @@ class Survey {
       for (const auto& [index, finding] : findings) {
         Path& path = paths_.at(index);
         if (finding.latency_s > 0) record(index, finding);  // Only one end measures.
-        if (!finding.failure.empty()) path.why_unused = fmt::format("UCX cannot use it: {}", finding.failure);
+        if (!finding.failure.empty()) path.why_unused = fmt::format("it does not carry messages: {}", finding.failure);
       }
     }
   }

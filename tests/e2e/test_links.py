@@ -144,7 +144,7 @@ def test_a_lone_path_that_drops_full_sized_packets_is_refused_at_the_start():
         for host in range(2):
             network.ip(host, f"link set {MANAGEMENT_DEVICE} gso_max_segs 1")  # Or packets would cross uncut.
         with LinkRanks(network) as ranks:
-            assert all("UCX cannot use it: no answer" in error for error in ranks.refusals())
+            assert all("it does not carry messages: no answer" in error for error in ranks.refusals())
 
 
 def test_a_tunnel_is_not_taken_for_a_direct_cable():

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <fstream>
+
+#include "base/platform.h"
 
 namespace yoke::launch {
 namespace {
@@ -43,9 +44,7 @@ std::vector<std::string> addresses_of(const Machine& node, const Machine& head, 
 }
 
 std::vector<std::string> own_arguments() {
-  std::ifstream line("/proc/self/cmdline");
-  std::vector<std::string> words;
-  for (std::string word; std::getline(line, word, '\0');) words.push_back(word);
+  std::vector<std::string> words = command_line();
   if (!words.empty()) words.erase(words.begin());
   return words;
 }

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/interfaces.h"
 #include "base/wire.h"
 
@@ -43,7 +44,7 @@ sockaddr_in all_hosts() {
 }
 
 Descriptor open_datagram_socket() {
-  Descriptor opened(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Descriptor opened = open_socket(AF_INET, SOCK_DGRAM);
   if (opened.number() < 0) fail("cannot open a socket for discovery: {}", system_error_text());
   return opened;
 }
@@ -122,6 +123,11 @@ DiscoveryResponder::DiscoveryResponder(Sighting self, ClusterKey key)
   const sockaddr_in group = all_hosts();
   if (bind(queries_.number(), reinterpret_cast<const sockaddr*>(&group), sizeof group) != 0) {
     fail("cannot listen on UDP port {}: {}", kNodePort, system_error_text());
+  }
+  // Every host is in this group, but macOS passes its datagrams only to sockets that have joined it.
+  for (const NetworkInterface& local : network_interfaces()) {
+    const ip_mreq membership{group.sin_addr, {inet_addr(local.address.c_str())}};
+    setsockopt(queries_.number(), IPPROTO_IP, IP_ADD_MEMBERSHIP, &membership, sizeof membership);
   }
 }
 

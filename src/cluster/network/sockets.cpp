@@ -11,12 +11,11 @@
 #include <future>
 #include <memory>
 
+#include "base/descriptors.h"
 #include "cluster/stream.h"
 
 namespace yoke {
 namespace {
-
-constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 std::unique_ptr<addrinfo, void (*)(addrinfo*)> resolve(const Endpoint& endpoint) {
   const addrinfo wanted{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
@@ -79,7 +78,7 @@ Descriptor listen_on(const Endpoint& endpoint) {
   for (const addrinfo* each = address; each != nullptr && address->ai_family != AF_INET; each = each->ai_next) {
     if (each->ai_family == AF_INET) address = each;
   }
-  Descriptor listener(socket(address->ai_family, SOCK_STREAM | kSocketFlags, 0));
+  Descriptor listener = open_socket(address->ai_family, SOCK_STREAM);
   switch_on(listener, SOL_SOCKET, SO_REUSEADDR);
   if (bind(listener.number(), address->ai_addr, address->ai_addrlen) != 0 ||
       listen(listener.number(), SOMAXCONN) != 0) {
@@ -90,7 +89,7 @@ Descriptor listen_on(const Endpoint& endpoint) {
 }
 
 Descriptor accept_from(const Descriptor& listener) {
-  Descriptor accepted(accept4(listener.number(), nullptr, nullptr, kSocketFlags));
+  Descriptor accepted = accept_connection(listener);
   switch_on(accepted, IPPROTO_TCP, TCP_NODELAY);
   return accepted;
 }
@@ -99,7 +98,7 @@ Descriptor connect_to(const Endpoint& endpoint, std::chrono::milliseconds patien
   const auto addresses = resolve(endpoint);
   int error = 0;
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
-    const Descriptor attempt(socket(address->ai_family, SOCK_STREAM | kSocketFlags, 0));
+    const Descriptor attempt = open_socket(address->ai_family, SOCK_STREAM);
     const int outcome = attempt.number() < 0 ? errno : connect_within(attempt, *address, patience);
     if (outcome == 0) {
       switch_on(attempt, IPPROTO_TCP, TCP_NODELAY);

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "base/platform.h"
 #include "base/version.h"
 #include "checkpoint/safetensors.h"
 
@@ -41,9 +42,10 @@ std::string state_of(const std::set<fs::path>& paths) {
   for (const fs::path& path : paths) {
     struct stat status{};
     if (::stat(path.c_str(), &status) != 0) continue;
-    wait_until_past(status.st_ctim);
-    state += to_wire(path.filename().string(), status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+    const auto [modified, changed] = times_of(status);
+    wait_until_past(changed);
+    state += to_wire(path.filename().string(), status.st_ino, status.st_size, modified.tv_sec, modified.tv_nsec,
+                     changed.tv_sec, changed.tv_nsec);
   }
   return state;
 }

@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/platform.h"
 #include "cluster/pipe.h"
 
 namespace yoke::shipping {
@@ -100,12 +101,11 @@ std::vector<PieceCache::File> PieceCache::list_files() const {
     const std::optional<Digest> key = key_in_name(path.filename().string());
     struct stat status{};
     if (!key || ::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    const timespec modified = times_of(status).modified;
     if (!path.has_extension()) {
-      files.push_back({path,
-                       round_up(status.st_size, kBlockBytes),
-                       keys_.contains(*key),
-                       {status.st_mtim.tv_sec, status.st_mtim.tv_nsec}});
-    } else if (status.st_mtime + kSecondsToAbandoned < std::time(nullptr)) {
+      files.push_back(
+          {path, round_up(status.st_size, kBlockBytes), keys_.contains(*key), {modified.tv_sec, modified.tv_nsec}});
+    } else if (modified.tv_sec + kSecondsToAbandoned < std::time(nullptr)) {
       ::unlink(path.c_str());
     }
   }

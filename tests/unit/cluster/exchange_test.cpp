@@ -7,6 +7,7 @@
 #include "cluster/outbox.h"
 #include "cluster/sample_feedback.h"
 #include "unit/comm/ranks.h"
+#include "unit/joining_thread.h"
 
 namespace yoke {
 namespace {
@@ -15,7 +16,7 @@ TEST(Channel, MessagesArriveWholeAndInOrderUntilItCloses) {
   auto [near, far] = Channel::make_socket_pair();
   Channel sender(std::move(near)), receiver(std::move(far));
   const std::vector<std::string> messages = {"a", "", std::string(17 << 20, 'x') + "end", "b"};
-  const std::jthread sending([&] {
+  const JoiningThread sending([&] {
     for (const std::string& message : messages) EXPECT_TRUE(sender.send(message));
     sender.finish_sending();
   });
@@ -97,7 +98,7 @@ void run_feedback(Group& group, Range first_team, Range last_team) {
 TEST(SampleFeedback, ThePreviousSampleReachesTheFirstStage) {
   for (const auto& teams :
        {std::pair<Range, Range>{{0, 2}, {0, 2}}, {{0, 1}, {2, 3}}, {{0, 2}, {2, 3}}, {{0, 1}, {1, 3}}}) {
-    on_each(join(teams.second.end, Transport::shm),
+    on_each(join(teams.second.end, Transport::automatic),
             [&](Group& group) { run_feedback(group, teams.first, teams.second); });
   }
 }

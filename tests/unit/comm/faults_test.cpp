@@ -2,6 +2,7 @@
 
 #include "comm/backoff.h"
 #include "unit/comm/ranks.h"
+#include "unit/joining_thread.h"
 
 // UCX leaks 100 bytes when it cannot attach the memory of a rank that is gone.
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -27,7 +28,7 @@ void sum_many_times(Group& group, size_t count) {
 TEST_P(FaultTest, APeerKilledDuringSumsIsNamedByAll) {
   for (const size_t count : {1000, 1'000'000}) {
     ForkedRank victim(3, GetParam(), kTestDeadline, [&](Group& group) { sum_many_times(group, count); });
-    const std::jthread killer([&] {
+    const JoiningThread killer([&] {
       std::this_thread::sleep_for(50ms);
       victim.kill();
     });
@@ -102,7 +103,7 @@ TEST_P(FaultTest, DestructionDoesNotWaitForOutstandingRequests) {
 TEST_P(FaultTest, CancelEndsTheCurrentWaitAndAllLaterOnes) {
   const Groups groups = join(2, GetParam());
   const Group::Request finished = groups[0]->start_send(1, Lane::samples, {});
-  const std::jthread canceller([&] {
+  const JoiningThread canceller([&] {
     std::this_thread::sleep_for(20ms);
     groups[0]->cancel();
   });

@@ -7,6 +7,7 @@
 #include <set>
 #include <sstream>
 
+#include "comm/ports.h"
 #include "unit/comm/ranks.h"
 
 namespace {
@@ -32,7 +33,14 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 
-ON_BOTH_TRANSPORTS(FootprintTest);
+// Skips where the kernel gives no account.
+class FootprintTest : public TransportTest {
+  void SetUp() override {
+    if (!std::filesystem::exists("/proc/self")) GTEST_SKIP() << "this system has no /proc";
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, FootprintTest, testing::ValuesIn(local_transports()),
+                         [](const auto& test) { return name_of(test.param); });
 
 using Row = std::vector<std::string>;
 
@@ -130,6 +138,7 @@ TEST_P(FootprintTest, StrayVariablesChangeNothingAndPrintNothing) {
 }
 
 TEST(Footprint, AnInvalidVariableIsNamed) {
+  if (cable_library() != "UCX") GTEST_SKIP() << "only UCX reads variables";
   const ScopedVariables stray({std::pair{"UCX_MAX_EAGER_RAILS", "many"}});
   EXPECT_THAT(error_of<Error>([] { Group({0, 2}); }), HasSubstr("MAX_EAGER_RAILS"));
 }

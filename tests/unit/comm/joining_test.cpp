@@ -1,4 +1,5 @@
 #include "base/interfaces.h"
+#include "comm/address.h"
 #include "unit/comm/ranks.h"
 
 namespace yoke {
@@ -7,9 +8,10 @@ namespace {
 using testing::HasSubstr;
 
 TEST(Joining, NamesTheTransport) {
-  EXPECT_EQ(join(2, Transport::automatic)[0]->transport_name(), "shm");
-  EXPECT_EQ(join(2, Transport::shm)[0]->transport_name(), "shm");
-  EXPECT_EQ(join(2, Transport::tcp)[0]->transport_name(), "tcp");
+  EXPECT_EQ(join(2, Transport::automatic)[0]->transport_name(), name_of(local_transports()[0]));
+  for (const Transport transport : local_transports()) {
+    EXPECT_EQ(join(2, transport)[0]->transport_name(), name_of(transport));
+  }
   EXPECT_EQ(join(1, Transport::tcp)[0]->transport_name(), "none");
 }
 
@@ -20,8 +22,23 @@ TEST(Joining, RefusesBadOptions) {
 }
 
 TEST(Joining, RefusesRdmaWithoutADevice) {
-  if (!active_rdma_ports().empty()) GTEST_SKIP() << "this machine has RDMA";
+  if (!active_rdma_ports().empty() || !has_transport(Transport::rdma)) GTEST_SKIP() << "needs UCX, and no RDMA";
   EXPECT_THAT(error_of<Error>([] { Group({1, 2, Transport::rdma}); }), HasSubstr("rank 1 has no active RDMA device"));
+}
+
+TEST(Joining, RefusesTransportsThatTheBuildLacks) {
+  if (has_transport(Transport::shm)) GTEST_SKIP() << "this build has them all";
+  for (const Transport transport : {Transport::shm, Transport::rdma}) {
+    EXPECT_THAT(error_of<UsageError>([&] { Group({1, 2, transport}); }), HasSubstr("this build has only TCP"));
+  }
+}
+
+TEST(Joining, RefusesARankWithOtherCables) {
+  Group group({0, 2});
+  Address other = parse_address(Group({1, 2}).address(), 1);
+  other.library = "string";
+  EXPECT_THAT(error_of<Error>([&] { group.connect({group.address(), format_address(other)}); }),
+              HasSubstr("rank 1 runs over string"));
 }
 
 TEST(Joining, ReportsTheLinksWithinAMachine) {
@@ -33,17 +50,19 @@ TEST(Joining, ReportsTheLinksWithinAMachine) {
 }
 
 TEST(Joining, RefusesBadAddresses) {
-  Group group({0, 2, Transport::shm, kTestDeadline});
-  const std::string own = group.address(), other = Group({1, 2, Transport::shm}).address();
+  Group group({0, 2, Transport::automatic, kTestDeadline});
+  const std::string own = group.address(), other = Group({1, 2, Transport::automatic}).address();
   const auto refusal = [&](const std::vector<std::string>& addresses) {
     return error_of<Error>([&] { group.connect(addresses); });
   };
-  ASSERT_TRUE(other.starts_with("yoke-group/3 "));
+  ASSERT_TRUE(other.starts_with("yoke-group/4 "));
   EXPECT_THAT(refusal({own, "yoke-group/1" + other.substr(12)}), HasSubstr("rank 1 speaks protocol \"yoke-group/1\""));
   EXPECT_THAT(refusal({own}), HasSubstr("found 1 addresses"));
   EXPECT_THAT(refusal({other, own}), HasSubstr("expected rank 0"));
-  EXPECT_THAT(refusal({own, Group({1, 2, Transport::tcp}).address()}), HasSubstr("over tcp"));
-  EXPECT_THAT(refusal({own, Group({1, 3, Transport::shm}).address()}), HasSubstr("rank 1 of 3"));
+  if (has_transport(Transport::shm)) {
+    EXPECT_THAT(refusal({own, Group({1, 2, Transport::tcp}).address()}), HasSubstr("over tcp"));
+  }
+  EXPECT_THAT(refusal({own, Group({1, 3, Transport::automatic}).address()}), HasSubstr("rank 1 of 3"));
   for (size_t i = 0; i < other.size(); ++i) {
     std::string changed = other;
     changed[i] = changed[i] == '0' ? '1' : '0';
@@ -53,7 +72,7 @@ TEST(Joining, RefusesBadAddresses) {
 }
 
 TEST(Joining, HappensOnce) {
-  const Groups groups = join(2, Transport::shm);
+  const Groups groups = join(2, Transport::automatic);
   EXPECT_THAT(error_of<Error>([&] { groups[0]->connect({groups[0]->address(), groups[1]->address()}); }),
               HasSubstr("already connected"));
 }

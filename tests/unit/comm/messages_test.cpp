@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "unit/comm/ranks.h"
+#include "unit/joining_thread.h"
 
 namespace yoke {
 namespace {
@@ -70,7 +71,7 @@ TEST_P(MessageTest, SendsThatWereWaitedForSurviveClosingWithFullBuffers) {
   for (const size_t length : {90, 7000, 100'000}) {
     const auto message = random_bytes(length, 1);
     const Groups groups = join(2, GetParam());
-    const std::jthread canceller([&] {
+    const JoiningThread canceller([&] {
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
       groups[0]->cancel();
     });
@@ -119,7 +120,7 @@ TEST(MessageArguments, AreChecked) {
   Group unconnected({.rank = 0, .size = 2});
   EXPECT_THAT(error_of<Error>([&] { send(unconnected, 1, {}); }), HasSubstr("not connected"));
 
-  const Groups groups = join(2, Transport::shm);
+  const Groups groups = join(2, Transport::automatic);
   Group& group = *groups[0];
   EXPECT_THAT(error_of<Error>([&] { send(group, 0, {}); }), HasSubstr("expected another rank"));
   EXPECT_THAT(error_of<Error>([&] { receive(group, 2, 0); }), HasSubstr("expected another rank"));

@@ -1,28 +1,32 @@
 #include "unit/comm/ranks.h"
 
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstdio>
 #include <random>
-#include <thread>
+#include <tuple>
+
+#include "base/descriptors.h"
+#include "base/platform.h"
+#include "comm/ports.h"
+#include "unit/joining_thread.h"
 
 namespace yoke {
 namespace {
 
 void send_text(const Descriptor& socket, const std::string& text) {
-  if (::send(socket.number(), text.data(), text.size(), MSG_NOSIGNAL) < 0) fail("send: {}", system_error_text());
+  if (::send(socket.number(), text.c_str(), text.size() + 1, MSG_NOSIGNAL) < 0) fail("send: {}", system_error_text());
 }
 
 std::string receive_text(const Descriptor& socket) {
-  std::array<char, 4096> text{};
-  const ssize_t length = recv(socket.number(), text.data(), text.size(), 0);
-  if (length <= 0) fail("the other process ended early");
-  return {text.data(), static_cast<size_t>(length)};
+  std::string text;
+  for (char letter = 0; recv(socket.number(), &letter, 1, 0) == 1; text += letter) {
+    if (letter == '\0') return text;
+  }
+  fail("the other process ended early");
 }
 
 std::vector<std::string> open_groups(Groups& groups, size_t count, GroupOptions options) {
@@ -35,7 +39,7 @@ std::vector<std::string> open_groups(Groups& groups, size_t count, GroupOptions 
 
 [[noreturn]] void run_child(const Descriptor& socket, const GroupOptions& options,
                             const std::function<void(Group&)>& body) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  die_with_parent_thread();
   try {
     Group group(options);
     send_text(socket, group.address());
@@ -59,6 +63,11 @@ void signal_and_wait(pid_t pid, int number, int state) {
 
 }  // namespace
 
+std::vector<Transport> local_transports() {
+  if (!has_transport(Transport::shm)) return {Transport::tcp};
+  return {Transport::shm, Transport::tcp};
+}
+
 Groups join(size_t size, Transport transport, Seconds deadline) {
   Groups groups;
   const auto addresses = open_groups(groups, size, {0, size, transport, deadline});
@@ -67,7 +76,7 @@ Groups join(size_t size, Transport transport, Seconds deadline) {
 }
 
 void on_each(const Groups& groups, const std::function<void(Group&)>& body) {
-  std::vector<std::jthread> threads;
+  std::vector<JoiningThread> threads;
   for (const auto& group : groups) {
     if (!group) continue;
     threads.emplace_back([&body, &member = *group] {
@@ -82,15 +91,16 @@ void on_each(const Groups& groups, const std::function<void(Group&)>& body) {
 }
 
 ForkedRank::ForkedRank(size_t size, Transport transport, Seconds deadline, const std::function<void(Group&)>& body) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) fail("socketpair: {}", system_error_text());
-  socket_ = Descriptor(ends[0]);
   {
-    const Descriptor child_end(ends[1]);
+    Descriptor child_end;
+    std::tie(socket_, child_end) = open_socket_pair();
     // Before any group opens here, because UCX's helper thread would not survive the fork.
     pid_ = fork();
     if (pid_ < 0) fail("fork: {}", system_error_text());
-    if (pid_ == 0) run_child(child_end, {size - 1, size, transport, kTestDeadline}, body);
+    if (pid_ == 0) {
+      socket_ = {};
+      run_child(child_end, {size - 1, size, transport, kTestDeadline}, body);
+    }
   }
   auto addresses = open_groups(others_, size - 1, {0, size, transport, deadline});
   addresses.push_back(receive_text(socket_));

@@ -21,6 +21,9 @@ inline constexpr Seconds kTestDeadline{30};
 
 using Groups = std::vector<std::unique_ptr<Group>>;
 
+// Those that this build has within one machine, the automatic choice first.
+std::vector<Transport> local_transports();
+
 // Connected ranks, all in this process.
 Groups join(size_t size, Transport transport, Seconds deadline = kTestDeadline);
 
@@ -75,9 +78,9 @@ using TransportTest = testing::TestWithParam<Transport>;
 
 inline std::string name_of(Transport transport) { return transport == Transport::tcp ? "tcp" : "shm"; }
 
-#define ON_BOTH_TRANSPORTS(Suite)                                                    \
-  using Suite = TransportTest;                                                       \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Transport::shm, Transport::tcp), \
+#define ON_BOTH_TRANSPORTS(Suite)                                          \
+  using Suite = TransportTest;                                             \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(local_transports()), \
                            [](const auto& test) { return name_of(test.param); })
 
 }  // namespace yoke

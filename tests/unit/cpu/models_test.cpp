@@ -61,7 +61,7 @@ TEST(Models, EveryFamilyInTensorPipelineAndMixedLayouts) {
   for (const Layout& layout :
        {Layout{2, 1, {1, 3}}, Layout{3, 3}, Layout{3, 2}, Layout{4, 1},
         Layout{.nodes = 2, .experts = ExpertPlacement::whole}, Layout{.nodes = 4, .experts = ExpertPlacement::split}}) {
-    const Groups groups = join(layout.nodes, Transport::shm);
+    const Groups groups = join(layout.nodes, Transport::automatic);
     for (const std::string& config : tiny_configs()) {
       for (const std::string& quantization : quantizations()) {
         SCOPED_TRACE(fmt::format("{} nodes, {} stages, {} {}", layout.nodes, layout.stages, config, quantization));
@@ -81,7 +81,7 @@ TEST(Models, UnlikeRanksShareTheirChoiceOfExperts) {
   const Plan plan = make_plan(*tiny.model, *tiny.weights, {.nodes = 2, .experts = ExpertPlacement::whole});
   std::vector<Target> precise = targets();
   std::erase_if(precise, [](const Target& target) { return !target.precise || target.threads > 1; });
-  on_each(join(2, Transport::shm), [&](Group& group) {
+  on_each(join(2, Transport::automatic), [&](Group& group) {
     Share share = plan.share_of(group.rank());
     share.team_rounds_alike = false;
     const Program program = tiny.program(share);

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "text/grammar/grammar.h"
+#include "unit/joining_thread.h"
 
 namespace yoke {
 namespace {
@@ -56,7 +57,7 @@ TEST(GrammarCompiler, LeavesAFreeReplyAlone) {
 
 TEST(GrammarCompiler, ServesManyThreadsAtOnce) {
   const GrammarCompiler compiler(Tokenizer::bytes(), 256, {});
-  std::vector<std::jthread> threads;
+  std::vector<JoiningThread> threads;
   threads.reserve(8);
   for (int thread = 0; thread < 8; ++thread) {
     threads.emplace_back([&] {

@@ -204,7 +204,7 @@ void on_every_split(const Step& step, const std::vector<Row>& rows,
                     const std::function<void(const StepResult&)>& check) {
   for (const std::vector<size_t>& offsets :
        {std::vector<size_t>{0, 600}, {0, 1, 600}, {0, 333, 338, 600}, {0, 20, 300, 599, 600}}) {
-    on_each(join(offsets.size() - 1, Transport::shm), [&](Group& group) {
+    on_each(join(offsets.size() - 1, Transport::automatic), [&](Group& group) {
       SCOPED_TRACE(fmt::format("rank {} of {}", group.rank(), group.size()));
       check(run_part(group, offsets, step, rows));
     });

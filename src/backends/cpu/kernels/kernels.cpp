@@ -9,6 +9,7 @@
 
 #include "backends/cpu/kernels/simd-inl.h"
 #include "base/error.h"
+#include "base/platform.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace yoke::cpu::HWY_NAMESPACE {
@@ -42,6 +43,8 @@ std::string_view target_name(int64_t target) {
   if (target == HWY_AVX3) return "AVX-512";
   if (target == HWY_AVX3_DL) return "AVX-512-VNNI";
   if (target == HWY_AVX3_ZEN4) return "AVX-512-BF16";
+  if (target == HWY_NEON_BF16) return "NEON-BF16";
+  if ((target & HWY_ALL_NEON) != 0) return YOKE_USES_SDOT(target) ? "NEON-DOT" : "NEON";
   return hwy::TargetName(target);
 }
 
@@ -49,6 +52,8 @@ const std::vector<Kernels>& tables() {
   static const std::vector<Kernels> kTables = [] {
     std::vector<Kernels> all;
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      if (target == HWY_NEON && YOKE_USES_SDOT(target) && !has_arm_dot_product()) continue;
+      if (!all.empty() && all.back().name == target_name(target)) continue;
       hwy::ChosenTarget chosen;
       chosen.Update(target);
       HWY_DISPATCH_TABLE(fill_table)[chosen.GetIndex()](&all.emplace_back(Kernels{target_name(target), target}));

@@ -129,19 +129,38 @@ HWY_INLINE Floats e8m0_column(Bytes bytes, size_t index) {
 // then gives the 32-bit total.
 #if HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL && HWY_TARGET != HWY_EMU128
 // No dot-product instruction. These sums fit 16 bits (8 * 24 * 127), which Highway's fallback cannot assume.
-HWY_INLINE Ints dot_add(Bytes weights, Ints activations, Ints dot) {
-  const auto pairs = hn::SatWidenMulPairwiseAdd(kShorts, weights, hn::BitCast(hn::ScalableTag<int8_t>(), activations));
+HWY_INLINE Ints dot_add(Bytes weights, const int8_t* activations, Ints dot) {
+  const auto pairs =
+      hn::SatWidenMulPairwiseAdd(kShorts, weights, hn::BitCast(hn::ScalableTag<int8_t>(), broadcast_word(activations)));
   return hn::BitCast(kInts, hn::Add(hn::BitCast(kShorts, dot), pairs));
 }
 HWY_INLINE Ints dot_end(Ints dot) {
   return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, dot), hn::Set(kShorts, 1));
 }
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET_IS_NEON
+HWY_INLINE Ints dot_add(Bytes weights, const int8_t* activations, Ints dot) {
+  if constexpr (YOKE_USES_SDOT(HWY_TARGET)) {
+    // Highway has SDOT only beside BF16, and not in this form, which needs no broadcast.
+    float four = 0;
+    std::memcpy(&four, activations, sizeof four);
+#if HWY_TARGET == HWY_NEON_BF16 || defined(__ARM_FEATURE_DOTPROD)
+    asm("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(dot.raw) : "w"(weights.raw), "w"(four));
 #else
-HWY_INLINE Ints dot_add(Bytes weights, Ints activations, Ints dot) {
-  // x86 wants unsigned weights and Arm signed ones; they are valid as both.
-  constexpr hn::ScalableTag<std::conditional_t<HWY_ARCH_X86, uint8_t, int8_t> > kWeights;
-  return hn::SumOfMulQuadAccumulate(kInts, hn::BitCast(kWeights, weights),
-                                    hn::BitCast(hn::ScalableTag<int8_t>(), activations), dot);
+    asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.4b[0]" : "+w"(dot.raw) : "w"(weights.raw), "w"(four));
+#endif
+    return dot;
+  } else {
+    const int8x16_t left = vreinterpretq_s8_u8(weights.raw),
+                    right = vreinterpretq_s8_s32(broadcast_word(activations).raw);
+    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right));
+    return Ints(vpadalq_s16(dot.raw, pairs));
+  }
+}
+HWY_INLINE Ints dot_end(Ints dot) { return dot; }
+#else
+HWY_INLINE Ints dot_add(Bytes weights, const int8_t* activations, Ints dot) {
+  return hn::SumOfMulQuadAccumulate(kInts, weights, hn::BitCast(hn::ScalableTag<int8_t>(), broadcast_word(activations)),
+                                    dot);
 }
 HWY_INLINE Ints dot_end(Ints dot) { return dot; }
 #endif
@@ -155,7 +174,7 @@ HWY_INLINE void block_dots(const Cursor& at, size_t block, const Weights& weight
     UNROLLED(p, P) {
       const Bytes four = weights(p, quad);
       UNROLLED(t, T) {
-        const Ints activations = broadcast_word(&at.token<Int8Block>(t)[block].q[4 * quad]);
+        const int8_t* activations = &at.token<Int8Block>(t)[block].q[4 * quad];
         dots[t][p] = dot_add(four, activations, quad == 0 ? hn::Zero(kInts) : dots[t][p]);
       }
     }

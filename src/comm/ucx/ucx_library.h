@@ -16,10 +16,6 @@ void check_ucx(ucs_status_t status, std::string_view action);
 // Adds RDMA to what later contexts can use.
 void load_verbs_module();
 
-// Where the system's congestion control is BBR, gives a new socket one that reacts to loss instead. BBR mistakes the
-// queue that a sum's opposite direction builds for a slow link, and leaves a fifth of a cable unused.
-void avoid_bbr(int socket);
-
 // Lives on the thread that opens a worker. UCX would take the first address of a device, and never a link-local one,
 // which is what a cable between two machines often has. This makes it take the port's, and notes where it listens.
 struct TcpOpening {

@@ -1,8 +1,7 @@
-#include "comm/ucx_library.h"
+#include "comm/ucx/ucx_library.h"
 
 #include <arpa/inet.h>
 #include <dlfcn.h>
-#include <netinet/tcp.h>
 #include <ucs/config/global_opts.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
@@ -17,6 +16,7 @@
 #include <span>
 #include <string>
 
+#include "base/descriptors.h"
 #include "base/error.h"
 
 // As it loads, before any setting of ours can apply, UCX rewrites the code of mmap and its relatives, and spins for
@@ -88,16 +88,6 @@ void load_verbs_module() {
   if (!failure.empty()) fail("UCX cannot load its RDMA module: {}; install a UCX that is built with verbs", failure);
 }
 
-void avoid_bbr(int socket) {
-  std::array<char, 32> current{};
-  socklen_t length = current.size() - 1;
-  getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, current.data(), &length);
-  if (!std::string_view(current.data()).starts_with("bbr")) return;
-  for (const std::string_view name : {"cubic", "reno"}) {  // Any user may choose the last.
-    if (setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), static_cast<socklen_t>(name.size())) == 0) return;
-  }
-}
-
 TcpOpening::TcpOpening(const Port& chosen) : port(chosen) {
   if (port.transport == Transport::tcp) tcp_opening = this;
 }
@@ -106,12 +96,12 @@ TcpOpening::~TcpOpening() { tcp_opening = nullptr; }
 
 }  // namespace yoke
 
-// These take the place of UCX's own, which have no settings for what avoid_bbr() and TcpOpening do.
+// These take the place of UCX's own, which have no settings for what prepare_for_bulk() and TcpOpening do.
 
 extern "C" [[gnu::visibility("default")]] ucs_status_t ucs_socket_create(int domain, int type, int protocol,
                                                                          int* fd_p) {
   const ucs_status_t status = yoke::original<decltype(ucs_socket_create)>(__func__)(domain, type, protocol, fd_p);
-  if (status == UCS_OK && type == SOCK_STREAM) yoke::avoid_bbr(*fd_p);
+  if (status == UCS_OK && type == SOCK_STREAM) yoke::prepare_for_bulk(*fd_p);
   return status;
 }
 

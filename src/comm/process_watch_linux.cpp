@@ -1,5 +1,3 @@
-#include "comm/process_watch.h"
-
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -9,11 +7,12 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "comm/process_watch.h"
 
 namespace yoke {
 
-ProcessWatch::ProcessWatch(int process) {
-  const std::string path = fmt::format("/proc/{}/stat", process);
+ProcessWatch::ProcessWatch(int process) : process_(process) {
+  const std::string path = fmt::format("/proc/{}/stat", process_);
   const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (number < 0 && errno != ENOENT && errno != ESRCH) {
     fail("cannot open {} to watch a rank: {}; try --transport tcp", path, system_error_text());

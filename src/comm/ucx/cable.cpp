@@ -7,9 +7,10 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 
 #include "comm/backoff.h"
-#include "comm/ucx_library.h"
+#include "comm/ucx/ucx_library.h"
 
 namespace yoke {
 namespace {
@@ -95,15 +96,31 @@ ucp_worker* open_worker(ucp_context* context) {
   return worker;
 }
 
+struct Connection {
+  std::string worker_address;
+  ucp_ep* handle = nullptr;
+  const char* fault = nullptr;
+};
+
 }  // namespace
 
-Cable::Cable(Port port, Waiting waiting)
-    : port_(std::move(port)), context_(nullptr, ucp_cleanup), worker_(nullptr, ucp_worker_destroy) {
+std::string_view cable_library() { return "UCX"; }
+bool has_transport(Transport /*transport*/) { return true; }
+
+struct Cable::Worker {
+  int listener = -1, events = -1;      // UCX's descriptors.
+  std::deque<Connection> connections;  // By endpoint. Outlives the handle, whose callbacks write to it.
+  std::unique_ptr<ucp_context, void (*)(ucp_context*)> context{nullptr, ucp_cleanup};
+  std::unique_ptr<ucp_worker, void (*)(ucp_worker*)> handle{nullptr, ucp_worker_destroy};
+};
+
+Cable::Cable(Port port, Waiting waiting) : port_(std::move(port)), worker_(std::make_unique<Worker>()) {
   TcpOpening opening(port_);  // NOLINT(misc-const-correctness): UCX's calls write to it.
-  context_.reset(open_context(port_, waiting));
-  worker_.reset(open_worker(context_.get()));
-  listener_ = opening.listener;
-  if (waiting == Waiting::sleeps) check_ucx(ucp_worker_get_efd(worker_.get(), &events_), "wait for events");
+  worker_->context.reset(open_context(port_, waiting));
+  worker_->handle.reset(open_worker(worker_->context.get()));
+  worker_->listener = opening.listener;
+  if (waiting == Waiting::sleeps)
+    check_ucx(ucp_worker_get_efd(worker_->handle.get(), &worker_->events), "wait for events");
 }
 
 Cable::~Cable() {
@@ -117,29 +134,29 @@ Cable::~Cable() {
   if (port_.transport == Transport::rdma) {  // The system goes on sending for a closed socket, but not for a device.
     const ucp_request_param_t params{};
     Backoff backoff;
-    finish(ucp_worker_flush_nbx(worker_.get(), &params), backoff);
+    finish(ucp_worker_flush_nbx(worker_->handle.get(), &params), backoff);
   }
   // An orderly close would wait for the peer, which may be frozen.
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
   Backoff backoff;
-  for (const Connection& connection : connections_) {
+  for (const Connection& connection : worker_->connections) {
     if (connection.handle != nullptr) finish(ucp_ep_close_nbx(connection.handle, &params), backoff);
   }
 }
 
 std::string Cable::worker_address() const {
   ucp_worker_attr_t attributes{.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
-  check_ucx(ucp_worker_query(worker_.get(), &attributes), "tell its address");
+  check_ucx(ucp_worker_query(worker_->handle.get(), &attributes), "tell its address");
   std::string bytes(reinterpret_cast<const char*>(attributes.address), attributes.address_length);
-  ucp_worker_release_address(worker_.get(), attributes.address);
+  ucp_worker_release_address(worker_->handle.get(), attributes.address);
   return bytes;
 }
 
 Cable::Endpoint Cable::connect(std::string_view worker_address) {
-  const auto known = std::ranges::find(connections_, worker_address, &Connection::worker_address);
-  if (known != connections_.end()) return static_cast<Endpoint>(known - connections_.begin());
+  const auto known = std::ranges::find(worker_->connections, worker_address, &Connection::worker_address);
+  if (known != worker_->connections.end()) return static_cast<Endpoint>(known - worker_->connections.begin());
 
-  Connection& connection = connections_.emplace_back(Connection{std::string(worker_address)});
+  Connection& connection = worker_->connections.emplace_back(Connection{std::string(worker_address)});
   const auto record_fault = [](void* broken, ucp_ep* /*handle*/, ucs_status_t status) {
     static_cast<Connection*>(broken)->fault = ucs_status_string(status);
   };
@@ -150,19 +167,19 @@ Cable::Endpoint Cable::connect(std::string_view worker_address) {
       .err_mode = UCP_ERR_HANDLING_MODE_PEER,
       .err_handler = {record_fault, &connection},
   };
-  const ucs_status_t status = ucp_ep_create(worker_.get(), &params, &connection.handle);
+  const ucs_status_t status = ucp_ep_create(worker_->handle.get(), &params, &connection.handle);
   if (status != UCS_OK) {
     connection.handle = nullptr;
     connection.fault = ucs_status_string(status);
   }
-  return connections_.size() - 1;
+  return worker_->connections.size() - 1;
 }
 
 bool Cable::uses_chosen_device(Endpoint endpoint) const {
   std::array<ucp_transport_entry_t, 8> entries{};
   ucp_ep_attr_t attributes{.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
                            .transports = {entries.data(), entries.size(), sizeof(entries[0])}};
-  check_ucx(ucp_ep_query(connections_[endpoint].handle, &attributes), "describe a connection");
+  check_ucx(ucp_ep_query(worker_->connections[endpoint].handle, &attributes), "describe a connection");
   constexpr std::array kEndings = {"", "sysv", "tcp", "_verbs"};  // By transport.
   const std::string_view ending = kEndings.at(static_cast<size_t>(port_.transport));
   return std::ranges::all_of(std::span(entries).first(attributes.transports.num_entries), [&](const auto& entry) {
@@ -170,34 +187,38 @@ bool Cable::uses_chosen_device(Endpoint endpoint) const {
   });
 }
 
+const char* Cable::fault(Endpoint endpoint) const { return worker_->connections[endpoint].fault; }
+
 void Cable::stop_listening() const {
-  if (listener_ < 0) return;
-  // UCX still owns and polls the socket, so it stays open and drops every packet.
+  if (worker_->listener < 0) return;
+  // UCX admits anyone. It still owns and polls the socket, so it stays open and drops every packet.
   sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
   const sock_fprog filter{1, &drop};
-  setsockopt(listener_, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
+  setsockopt(worker_->listener, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
 }
 
 Cable::Transfer Cable::send(Endpoint endpoint, uint64_t tag, std::span<const std::byte> bytes) {
   const ucp_request_param_t params{};
-  return {ucp_tag_send_nbx(connections_[endpoint].handle, bytes.data(), bytes.size(), tag, &params), false};
+  return {ucp_tag_send_nbx(worker_->connections[endpoint].handle, bytes.data(), bytes.size(), tag, &params), false};
 }
 
 Cable::Transfer Cable::receive(uint64_t tag, uint64_t tag_mask, std::span<std::byte> bytes) {
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
-  return {ucp_tag_recv_nbx(worker_.get(), bytes.data(), bytes.size(), tag, tag_mask, &params), true};
+  return {ucp_tag_recv_nbx(worker_->handle.get(), bytes.data(), bytes.size(), tag, tag_mask, &params), true};
 }
 
 std::optional<Cable::Arrival> Cable::take_arrival() {
   ucp_tag_recv_info_t found{};
-  ucp_recv_desc* message = ucp_tag_probe_nb(worker_.get(), 0, 0, 1, &found);
+  void* message = ucp_tag_probe_nb(worker_->handle.get(), 0, 0, 1, &found);
   if (message == nullptr) return std::nullopt;
   return Arrival{message, found.sender_tag, found.length};
 }
 
 Cable::Transfer Cable::receive(const Arrival& arrival, std::span<std::byte> bytes) {
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
-  return {ucp_tag_msg_recv_nbx(worker_.get(), bytes.data(), bytes.size(), arrival.message, &params), true};
+  return {ucp_tag_msg_recv_nbx(worker_->handle.get(), bytes.data(), bytes.size(),
+                               static_cast<ucp_tag_message_h>(arrival.message), &params),
+          true};
 }
 
 std::optional<Cable::Outcome> Cable::poll(Transfer transfer) {
@@ -215,18 +236,18 @@ std::optional<Cable::Outcome> Cable::poll(Transfer transfer) {
 
 void Cable::abandon(Transfer transfer) {
   if (!UCS_PTR_IS_PTR(transfer.request)) return;
-  if (transfer.is_receive) ucp_request_cancel(worker_.get(), transfer.request);
+  if (transfer.is_receive) ucp_request_cancel(worker_->handle.get(), transfer.request);
   ucp_request_free(transfer.request);
 }
 
-bool Cable::progress() { return ucp_worker_progress(worker_.get()) != 0; }
+bool Cable::progress() { return ucp_worker_progress(worker_->handle.get()) != 0; }
 
 void Cable::sleep(std::span<Cable* const> cables, Seconds longest) {
   thread_local std::vector<pollfd> events;
   events.clear();
   for (const Cable* cable : cables) {
-    if (ucp_worker_arm(cable->worker_.get()) != UCS_OK) return;
-    events.push_back({cable->events_, POLLIN});
+    if (ucp_worker_arm(cable->worker_->handle.get()) != UCS_OK) return;
+    events.push_back({cable->worker_->events, POLLIN});
   }
   ::poll(events.data(), events.size(), static_cast<int>(longest.count() * 1000));
 }
