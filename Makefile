@@ -41,15 +41,15 @@ test-threads: setup-build setup-mlx setup-xgrammar
 	$(CMAKE) --build build-threads --target test_engine test_cluster test_server
 	$(CTEST) --test-dir build-threads --tests-regex '^(engine|cluster|server)$$'
 
-test-portable: setup-build setup-xgrammar-libcxx setup-test
+test-portable: setup-xgrammar setup-xgrammar-libcxx setup-test
 	$(PYTHON) scripts/portability.py
-	@$(CONFIGURE) --no-warn-unused-cli --preset portable
+	@$(CONFIGURE) -Wno-unused-cli --preset portable
 	$(CMAKE) --build build-portable
 	$(CTEST) --test-dir build-portable
 	YOKE_BUILD_DIR="$(CURDIR)/build-portable" $(PYTHON) -m pytest tests/e2e/test_portable.py -rs
 
 test-arm: setup-build setup-xgrammar setup-portable setup-arm
-	@$(CONFIGURE) --no-warn-unused-cli --preset arm
+	@$(CONFIGURE) -Wno-unused-cli --preset arm
 	$(CMAKE) --build build-arm --target test_cpu
 	$(CTEST) --test-dir build-arm --tests-regex '^arm_' --parallel 3
 

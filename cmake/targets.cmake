@@ -9,6 +9,9 @@ function(yoke_configure_target target)
                                              -fno-omit-frame-pointer)
     target_link_options(${target} PRIVATE -fsanitize=${YOKE_SANITIZERS})
   endif()
+  if(TARGET yoke_headers)
+    target_precompile_headers(${target} REUSE_FROM yoke_headers)
+  endif()
   if(LINUX)
     # Packaged libraries may need a newer libstdc++ than the compiler's. The run path finds it beside them.
     target_link_options(${target} PRIVATE LINKER:--allow-shlib-undefined)
@@ -44,4 +47,19 @@ function(yoke_library target folders)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${target} PUBLIC ${ARGN})
   yoke_configure_target(${target})
+endfunction()
+
+# As headers alone, fmt would take most of each file's time.
+if(YOKE_FOREIGN_ABI)
+  file(CONFIGURE OUTPUT headers.cpp CONTENT "")
+  add_library(yoke_headers OBJECT ${PROJECT_BINARY_DIR}/headers.cpp)
+  target_link_libraries(yoke_headers PRIVATE ${YOKE_FMT})
+  target_precompile_headers(yoke_headers PRIVATE <fmt/format.h> <algorithm> <chrono> <filesystem> <functional> <map>
+                            <optional> <span> <vector>)
+endif()
+
+# For code that must be fast even in a debug build, and so cannot share that build's precompiled headers.
+function(yoke_always_optimise target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Debug>:-O2>)
+  set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 endfunction()

@@ -145,7 +145,10 @@ case "$#:${1:-}" in
   1:lint | 1:portable) conda_file=environment-$1.yml ;;
   1:arm) conda_file=environment-arm.yml subdir=linux-aarch64 ;;
   1:mlx | 1:xgrammar) ;;
-  1:xgrammar-libcxx) toolchain=cmake/toolchains/libcxx.cmake ;;
+  1:xgrammar-libcxx)
+    toolchain=cmake/toolchains/libcxx.cmake
+    export CCC_OVERRIDE_OPTIONS="#O0" # Only tests use it, so clang need not spend minutes optimising.
+    ;;
   *)
     echo "usage: scripts/setup.sh build|test|lint|mlx|xgrammar|portable|arm|xgrammar-libcxx" >&2
     exit 2

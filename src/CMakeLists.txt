@@ -5,7 +5,7 @@ target_compile_definitions(yoke_base PRIVATE YOKE_VERSION="${PROJECT_VERSION}")
 yoke_library(yoke_hub checkpoint/hub yoke_base httplib OpenSSL::SSL OpenSSL::Crypto)
 yoke_library(yoke_checkpoint "checkpoint;checkpoint/dialects;checkpoint/convert" yoke_hub pcre2)
 # Generating and quantising weights are plain loops that should vectorise, and give the same bits on every machine.
-target_compile_options(yoke_checkpoint PRIVATE -O3 -fno-trapping-math -ffp-contract=off)
+target_compile_options(yoke_checkpoint PRIVATE "$<$<NOT:$<CONFIG:Debug>>:-O3;-fno-trapping-math>" -ffp-contract=off)
 
 yoke_library(yoke_tokenizer text/tokenizer yoke_base pcre2 utf8proc)
 yoke_library(yoke_jinja text/jinja yoke_base utf8proc)

@@ -1,8 +1,13 @@
 if(YOKE_FOREIGN_ABI)
   find_path(YOKE_GTEST_SOURCE googlemock/src/gmock-all.cc PATHS /usr/src/googletest REQUIRED)
-  add_subdirectory(${YOKE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+  set(gtest_folders googletest googletest/include googlemock googlemock/include)
+  list(TRANSFORM gtest_folders PREPEND ${YOKE_GTEST_SOURCE}/)
   # Its headers must come before the installed ones.
-  include_directories(BEFORE SYSTEM ${YOKE_GTEST_SOURCE}/googletest/include ${YOKE_GTEST_SOURCE}/googlemock/include)
+  include_directories(BEFORE SYSTEM ${gtest_folders})
+  add_library(yoke_gtest STATIC ${YOKE_GTEST_SOURCE}/googletest/src/gtest-all.cc
+              ${YOKE_GTEST_SOURCE}/googlemock/src/gmock-all.cc ${YOKE_GTEST_SOURCE}/googletest/src/gtest_main.cc)
+  add_library(GTest::gmock ALIAS yoke_gtest)
+  add_library(GTest::gtest_main ALIAS yoke_gtest)
 else()
   find_package(GTest CONFIG REQUIRED)
 endif()
@@ -30,7 +35,7 @@ endfunction()
 # The plain back end that the others are compared with, and weights and models for tests.
 yoke_library(yoke_oracle oracle yoke_models)
 target_include_directories(yoke_oracle PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_options(yoke_oracle PRIVATE $<$<CONFIG:Debug>:-O1>)
+yoke_always_optimise(yoke_oracle)
 # Groups of ranks inside one test program.
 add_library(yoke_test_ranks STATIC unit/comm/ranks.cpp)
 target_include_directories(yoke_test_ranks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

@@ -11,6 +11,7 @@ set(CMAKE_CROSSCOMPILING_EMULATOR ${deps}/portable/bin/qemu-execve-aarch64
                                   -L ${deps}/portable/aarch64-conda-linux-gnu/sysroot)
 
 # The headers of .deps/build serve any processor.
-set(OPENSSL_ROOT_DIR ${deps}/arm)
+set(OPENSSL_SSL_LIBRARY ${deps}/arm/lib/libssl.so)
+set(OPENSSL_CRYPTO_LIBRARY ${deps}/arm/lib/libcrypto.so)
 set(YOKE_HWY_LIBRARY ${deps}/arm/lib/libhwy.so)
 set(pcre2_pcre2-8_LIBRARY ${deps}/arm/lib/libpcre2-8.so)

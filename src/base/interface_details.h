@@ -7,8 +7,8 @@
 
 namespace yoke {
 
-// Fills in what the driver tells. Returns false if the device, although running, has no carrier.
-bool add_device_details(NetworkInterface& interface);
+// Fills in what the driver tells.
+void add_device_details(NetworkInterface& interface);
 
 // Differs between processes of one machine that see different interfaces or shared memory.
 std::string namespace_identity();

@@ -33,6 +33,7 @@ NetworkInterface describe(const ifaddrs& entry) {
                          .is_loopback = (entry.ifa_flags & IFF_LOOPBACK) != 0};
   // `ip address add` records no broadcast address unless told to, yet the subnet has one.
   if ((entry.ifa_flags & IFF_BROADCAST) != 0 && found.prefix < 31) found.broadcast = dotted(address | ~mask);
+  add_device_details(found);
   return found;
 }
 
@@ -54,8 +55,7 @@ std::vector<NetworkInterface> network_interfaces() {
   std::vector<NetworkInterface> found;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
-    if ((entry->ifa_flags & IFF_UP) == 0 || (entry->ifa_flags & IFF_RUNNING) == 0) continue;
-    if (NetworkInterface interface = describe(*entry); add_device_details(interface)) found.push_back(interface);
+    if ((entry->ifa_flags & IFF_UP) != 0 && (entry->ifa_flags & IFF_RUNNING) != 0) found.push_back(describe(*entry));
   }
   return found;
 }

@@ -21,13 +21,12 @@ Value read_word(const std::filesystem::path& path) {
 
 }  // namespace
 
-bool add_device_details(NetworkInterface& interface) {
+void add_device_details(NetworkInterface& interface) {
   const std::filesystem::path folder = std::filesystem::path("/sys/class/net") / interface.name;
   std::error_code unreadable;
   interface.mtu = read_word<uint32_t>(folder / "mtu");
   interface.bytes_per_s = std::max(0.0, read_word<double>(folder / "speed") * 1e6 / 8);  // Mbit/s there, or -1.
   interface.is_wireless = exists(folder / "wireless", unreadable) || exists(folder / "phy80211", unreadable);
-  return true;
 }
 
 bool has_default_route(const std::string& interface) {

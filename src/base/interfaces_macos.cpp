@@ -1,5 +1,4 @@
 #include <net/if.h>
-#include <net/if_media.h>
 #include <net/route.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
@@ -13,17 +12,14 @@
 
 namespace yoke {
 
-bool add_device_details(NetworkInterface& interface) {
+void add_device_details(NetworkInterface& interface) {
   const Descriptor socket = open_socket(AF_INET, SOCK_DGRAM);
   ifreq request{};
   interface.name.copy(request.ifr_name, sizeof request.ifr_name - 1);
   if (ioctl(socket.number(), SIOCGIFMTU, &request) == 0) interface.mtu = request.ifr_mtu;
-
-  ifmediareq media{};
-  interface.name.copy(media.ifm_name, sizeof media.ifm_name - 1);
-  if (ioctl(socket.number(), SIOCGIFMEDIA, &media) != 0) return true;
-  interface.is_wireless = IFM_TYPE(media.ifm_current) == IFM_IEEE80211;
-  return (media.ifm_status & IFM_AVALID) == 0 || (media.ifm_status & IFM_ACTIVE) != 0;
+  if (ioctl(socket.number(), SIOCGIFFUNCTIONALTYPE, &request) != 0) return;
+  const uint32_t type = request.ifr_ifru.ifru_functional_type;
+  interface.is_wireless = type == IFRTYPE_FUNCTIONAL_WIFI_INFRA || type == IFRTYPE_FUNCTIONAL_WIFI_AWDL;
 }
 
 bool has_default_route(const std::string& interface) {

@@ -3,7 +3,7 @@
 
 namespace yoke {
 
-bool add_device_details(NetworkInterface& /*interface*/) { return true; }
+void add_device_details(NetworkInterface& /*interface*/) {}
 
 bool has_default_route(const std::string& /*interface*/) { return false; }
 

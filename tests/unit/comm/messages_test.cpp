@@ -66,6 +66,21 @@ TEST_P(MessageTest, ACollectiveMovesEarlierRequestsAlong) {
   });
 }
 
+TEST_P(MessageTest, EarlyMessagesStayWholeWhileManyOthersComeAndGo) {
+  constexpr size_t kRounds = 150, kLength = 100'000;
+  const Groups groups = join(2, GetParam());
+  for (size_t round = 0; round < kRounds; ++round) {
+    send(*groups[0], 1, random_bytes(kLength, round), Lane::activations);
+    send(*groups[0], 1, {}, Lane::samples);
+    receive(*groups[1], 0, 0, Lane::samples);
+    // Ever more of them are waiting.
+    if (round % 3 != 2) continue;
+    for (const size_t index : {round / 3 * 2, round / 3 * 2 + 1}) {
+      ASSERT_TRUE(receive(*groups[1], 0, kLength) == random_bytes(kLength, index)) << "message " << index;
+    }
+  }
+}
+
 // Sends until the transport's buffers are full. Cancelling then closes the sender before anything is read.
 TEST_P(MessageTest, SendsThatWereWaitedForSurviveClosingWithFullBuffers) {
   for (const size_t length : {90, 7000, 100'000}) {
