@@ -118,19 +118,19 @@ void run_launch(const Arguments& arguments) {
     for (const std::string& name : names) checked(name, fault_in_ssh_target);
   });
   flags.add_count("-n,--repeat-hosts", repeats, 1, kMostRanks, "Ranks on each of --hosts (default 1)");
-  flags.add("--backend", "B", "ring, jaccl, jaccl-ring, mpi or nccl; all run over UCX",
+  flags.add("--backend", "B", "ring, jaccl or jaccl-ring, for ranks on MLX; mpi and nccl are accepted too",
             [&](const std::string& value) { backend = checked(value, fault_in_backend); });
   flags.add("--env", "NAME=VALUE", "Set for every rank; may be repeated",
             [&](const std::string& value) { envs.push_back(checked(value, fault_in_env)); });
   flags.add_text("--cwd", "DIR", options.folder, "Where ranks run (default: this folder, on the hosts that have it)");
   flags.add_text("--program", "PATH", options.program, "yoke on the other hosts (default: as here, or on their PATH)");
   flags.add_count("-p,--starting-port", starting_port, 1, kLastPort - kMostRanks,
-                  "Rank r listens for the head on port N + r (default: any free port)");
+                  "The ports of MLX's ring start here, and the nodes' follow (default: 32323, and any free ones)");
+  flags.add_count("--connections-per-ip", options.connections_per_ip, 1, 16, "Of MLX's ring (default 1)");
   flags.add_switch("--verbose", options.verbose, "Log what is started where");
   flags.add_switch("--print-python", print_program, "Print the path of this program");
   flags.section("Accepted for MLX scripts, without effect");
-  for (const char* name : {"--connections-per-ip", "--mpi-arg", "--nccl-port", "--python"})
-    flags.add_text(name, "X", unused, "");
+  for (const char* name : {"--mpi-arg", "--nccl-port", "--python"}) flags.add_text(name, "X", unused, "");
   flags.examples(
       "  yoke launch --hostfile hosts.json -- mlx_lm.benchmark --model Qwen/Qwen3-8B -p 8192 -g 128\n"
       "  yoke launch --hosts alice,bob -- generate --prompt 'Why is the sky blue?'");
@@ -143,6 +143,11 @@ void run_launch(const Arguments& arguments) {
   if (!backend.empty()) options.hostfile.backend = backend;
   options.hostfile.envs.insert(options.hostfile.envs.end(), envs.begin(), envs.end());
   options.starting_port = starting_port;
+  const size_t ports = launch::count_ring_ports(options) + options.hostfile.hosts.size();
+  if (starting_port + ports > kLastPort + 1) {
+    fail<UsageError>("the hosts need {} ports, and there are fewer from {} up; lower --starting-port", ports,
+                     starting_port);
+  }
 
   const LaunchResult result = launch_until_stopped(std::move(options));
   if (result.status == 0) return;

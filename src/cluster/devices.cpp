@@ -5,7 +5,9 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
-#include "backends/mlx/mlx_backend.h"
+#include "backends/mlx/metal_gpu.h"
+#include "cluster/ask_every_rank.h"
+#include "cluster/mlx_meeting.h"
 
 namespace yoke {
 namespace {
@@ -17,27 +19,9 @@ CudaDevices cuda_devices() {
   return {{}, "nvcc was not found when this build was configured"};
 }
 
-// A rank knows only its own device and team, so all are asked.
-template <class Answer>
-std::vector<Answer> ask_every_rank(Group& group, Answer own) {
-  std::vector<Answer> answers(group.size(), own);
-  std::vector<size_t> offsets(group.size() + 1);
-  for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = i * sizeof(Answer);
-  if (group.size() > 1) group.all_gather({0, group.size()}, std::as_writable_bytes(std::span(answers)), offsets);
-  return answers;
-}
-
-bool is_on_this_machine(const PeerLink& link) {
-  return !link.cables.empty() &&
-         (link.cables[0].transport == "shm" || link.cables[0].local_address == link.cables[0].remote_address);
-}
-
-// MLX's ring joins only MLX ranks and has no subgroups, and we set it up on the loopback interface.
-MlxLink agree_on_mlx_link(bool is_mlx, Range team, Group& group) {
-  const bool suits_ring = is_mlx && (team.size() == 1 || team.size() == group.size()) &&
-                          std::ranges::all_of(group.links(), is_on_this_machine);
-  const bool all_do = std::ranges::count(ask_every_rank(group, static_cast<uint8_t>(suits_ring)), 0) == 0;
-  return group.size() > 1 && all_do ? MlxLink::ring : MlxLink::group;
+std::optional<MetalGpu> metal_gpu() {
+  if constexpr (kHasMlx) return find_metal_gpu();
+  return std::nullopt;
 }
 
 }  // namespace
@@ -47,6 +31,7 @@ std::string resolve_device(std::string_view name) {
     fail<UsageError>("cannot use the device 'cuda': {}; choose auto or cpu", cuda_devices().fault);
   }
   if (name == "cuda" || (name == "auto" && !cuda_devices().gpus.empty())) return "cuda";
+  if (name == "auto" && metal_gpu()) return "mlx";
   if (name == "auto" || name == "cpu") {
     default_cpu_instruction_set();  // Refuses a bad YOKE_ISA before any rank starts.
     return "cpu";
@@ -76,6 +61,7 @@ std::vector<Card> cards_of(std::string_view device) {
       cards.push_back({gpu.name, gpu.uuid});
     }
   }
+  if (const auto gpu = device == "mlx" ? metal_gpu() : std::nullopt) cards.push_back({gpu->name, "metal"});
   return cards;
 }
 
@@ -92,10 +78,18 @@ uint64_t device_memory(std::string_view device) {
       return std::max<uint64_t>(least, 1);
     }
   }
+  if (const auto gpu = device == "mlx" ? metal_gpu() : std::nullopt) {
+    // For a chunk's activations and MLX's pool of freed buffers. Past the working set, macOS pages weights in and out.
+    const uint64_t reserved = std::clamp<uint64_t>(gpu->working_set_bytes / 16, 1'000'000'000, 8'000'000'000);
+    return std::max<uint64_t>(gpu->working_set_bytes - std::min(reserved, gpu->working_set_bytes / 2), 1);
+  }
   return 0;
 }
 
 size_t preferred_step_tokens(std::string_view device) {
+  if (const auto gpu = device == "mlx" ? metal_gpu() : std::nullopt) {
+    return gpu->working_set_bytes >> 30 >= 16 ? 2048 : 1024;  // The larger is mlx-lm's.
+  }
   if (device != "cuda") return 512;
   const uint64_t installed_gib =
       std::ranges::min(cuda_devices().gpus, {}, &CudaDevices::Gpu::installed_bytes).installed_bytes >> 30;
@@ -109,7 +103,6 @@ std::string on_card(std::string_view device, size_t card) {
 std::unique_ptr<Backend> make_backend(std::string_view device, const Program& program, const WeightSource& weights,
                                       const BackendOptions& options, Group& group) {
   const std::string resolved = resolve_device(device.substr(0, device.find(':')));
-  [[maybe_unused]] const MlxLink link = agree_on_mlx_link(resolved == "mlx", program.share.team, group);
   int card = 0;
   if (const size_t colon = device.find(':'); colon != std::string_view::npos)
     std::from_chars(device.data() + colon + 1, device.data() + device.size(), card);
@@ -117,7 +110,16 @@ std::unique_ptr<Backend> make_backend(std::string_view device, const Program& pr
   if constexpr (kHasCuda) {
     if (resolved == "cuda") own_gpu = cuda_identity(card);
   }
-  const std::vector<CudaIdentity> gpus = ask_every_rank(group, own_gpu);
+  // A rank knows only its own device, so all are asked.
+  std::vector<CudaIdentity> gpus;
+  bool is_any_mlx = false;
+  for (const auto& [name, gpu] :
+       ask_every_rank(group, std::pair(resolved, std::pair(own_gpu.gpu, own_gpu.nccl_host)))) {
+    is_any_mlx |= name == "mlx";
+    gpus.push_back({gpu.first, gpu.second});
+  }
+  [[maybe_unused]] const MlxLink link =
+      is_any_mlx ? meet_over_mlx(resolved == "mlx", program.share.team, group) : MlxLink::group;
   if constexpr (kHasCuda) {
     if (resolved == "cuda") return make_cuda_backend(program, weights, options, group, card, gpus);
   }

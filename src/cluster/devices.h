@@ -10,7 +10,8 @@
 
 namespace yoke {
 
-// The device that a --device entry means in this build: "auto" becomes the best one. Throws UsageError.
+// The device that a --device entry means in this build: "auto" becomes cuda with an NVIDIA GPU, mlx on a Mac and cpu
+// otherwise. Throws UsageError.
 std::string resolve_device(std::string_view name);
 
 // What this build can run on here, such as "cpu (AVX2)".
@@ -21,7 +22,7 @@ std::vector<Card> cards_of(std::string_view device);
 // How a Load names one of them.
 std::string on_card(std::string_view device, size_t card);
 
-// The bytes that weights and cache may take on each card of a resolved device; 0 if it uses the host's memory.
+// The bytes that weights and cache may take on each card of a resolved device; 0 if it is not a GPU.
 uint64_t device_memory(std::string_view device);
 
 // The prefill chunk at which a resolved device is near its full speed.

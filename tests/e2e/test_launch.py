@@ -44,7 +44,7 @@ def test_repeated_hosts_give_the_tokens_of_one_node_and_read_the_checkpoint_in_p
     assert json.loads(result.stdout)["tokens"] == alone
     assert "[rank 0 (127.0.0.1)] node 2: " in result.stderr
     assert result.stderr.count("sent no weights") == 2
-    assert "ring back end, yoke runs over UCX" in result.stderr
+    assert "The ring back end is for ranks on MLX" in result.stderr
 
 
 def test_a_model_command_takes_a_hostfile_as_windows_saves_it(generate, alone, tmp_path):

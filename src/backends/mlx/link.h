@@ -30,7 +30,7 @@ class Link {
   virtual void wait(std::vector<mx::array> started) = 0;
 };
 
-// See MlxLink. Joining the ring waits for every rank of the group.
+// See MlxLink. The first is over the ring or jaccl, whichever link_setup.h has opened.
 std::unique_ptr<Link> join_ring(Group& group);
 std::unique_ptr<Link> make_group_link(Group& group, Range team, SumPrecision precision);
 

@@ -21,7 +21,7 @@
 namespace yoke::launch {
 namespace {
 
-constexpr std::string_view kGreeting = "yoke-agent ", kVersion = "1";
+constexpr std::string_view kGreeting = "yoke-agent ", kVersion = "2";
 constexpr std::chrono::seconds kTimeToEnd{2};
 
 std::optional<std::string> read_frame() {
@@ -83,6 +83,7 @@ class Agent {
       for (std::string log; !(log = read_some(input_.writer.number())).empty();) write_all(STDERR_FILENO, log);
     }
     const int status = command_->wait();
+    environment_.reset();
     ::_exit(was_ended_ ? 0 : status);
   }
 
@@ -92,7 +93,7 @@ class Agent {
   void start_command() {
     std::vector<std::string> words = job_.arguments;
     words.insert(words.begin(), current_executable().string());
-    apply_envs(job_.envs);
+    environment_.emplace(job_.environment);
     if (::chdir(job_.folder.c_str()) != 0 && job_.requires_folder) {
       fail("cannot enter {}, which --cwd names: {}", job_.folder, system_error_text());
     }
@@ -139,6 +140,7 @@ class Agent {
   }
 
   Job job_;
+  std::optional<AppliedEnvironment> environment_;
   Pipe input_, secret_;
   std::optional<ChildProcess> command_;
   std::atomic<bool> was_ended_ = false;
@@ -174,13 +176,6 @@ std::string frame_input(std::string_view bytes) {
   std::string framed;
   wire::Writer{framed}(std::string(bytes));
   return framed;
-}
-
-void apply_envs(const std::vector<std::string>& envs) {
-  for (const std::string& assignment : envs) {
-    const size_t equals = assignment.find('=');
-    ::setenv(assignment.substr(0, equals).c_str(), assignment.substr(equals + 1).c_str(), 1);
-  }
 }
 
 void serve_as_agent() {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/interfaces.h"
+#include "cluster/launch/mlx_environment.h"
 
 namespace yoke::launch {
 
@@ -29,14 +30,14 @@ struct Machine {
 
 struct Job {
   std::vector<std::string> arguments;  // Of yoke.
-  std::vector<std::string> envs;       // NAME=VALUE
+  Environment environment;
   std::string folder;  // To run in. Where it does not exist, the login folder serves unless it is required.
   bool requires_folder = false;
   std::string model;  // For a node: passed as --models if it is a folder there.
   std::string secret;
   uint16_t terminal_columns = 0;  // If not 0, the command's input and log are a terminal of this width.
 
-  void fields(auto& visit) { visit(arguments, envs, folder, requires_folder, model, secret, terminal_columns); }
+  void fields(auto& visit) { visit(arguments, environment, folder, requires_folder, model, secret, terminal_columns); }
 };
 
 // Nothing for any other line. Throws if the agent speaks another version.
@@ -45,8 +46,6 @@ std::optional<Machine> parse_greeting(std::string_view line);
 std::string frame_job(const Job& job);
 // No bytes mean the end of the input.
 std::string frame_input(std::string_view bytes);
-
-void apply_envs(const std::vector<std::string>& envs);
 
 // Exits with the command's status.
 [[noreturn]] void serve_as_agent();

@@ -27,18 +27,20 @@ bool names_this_machine(const std::string& target, const Machine& here) {
          std::ranges::count(here.interfaces, target, &NetworkInterface::address) != 0;
 }
 
-// For jaccl, `ips` only says where the ranks meet.
-std::vector<std::string> hints_of(const Host& host, std::string_view backend) {
+// For jaccl, `ips` only says where the ranks meet. A Mac's rdma_en2 is for jaccl alone, and stands for interface en2.
+std::vector<std::string> hints_of(const Host& host, const Machine& machine, std::string_view backend) {
   std::vector<std::string> devices;
   for (const auto& cell : host.rdma) devices.insert(devices.end(), cell.begin(), cell.end());
+  for (const NetworkInterface& each : machine.interfaces) std::ranges::replace(devices, "rdma_" + each.name, each.name);
   return backend.starts_with("jaccl") || (backend != "ring" && !devices.empty()) ? devices : host.ips;
 }
 
 void announce_backend(const Hostfile& hostfile) {
   if (hostfile.hosts.size() == 1) return;
-  const bool has_rdma = std::ranges::any_of(hostfile.hosts, [](const Host& host) { return !host.rdma.empty(); });
-  const std::string backend = !hostfile.backend.empty() ? hostfile.backend : has_rdma ? "jaccl" : "ring";
-  log("In place of MLX's {} back end, yoke runs over UCX: RDMA where the hosts have it, and TCP otherwise", backend);
+  const std::string backend = backend_of(hostfile);
+  log("The {} back end {}: RDMA where the hosts have it, and TCP otherwise", backend,
+      backend == "mpi" || backend == "nccl" ? "is replaced by yoke's own transport"
+                                            : "is for ranks on MLX. Others use yoke's own transport");
 }
 
 uint16_t terminal_columns() {
@@ -74,14 +76,14 @@ class Hosts final : public Crew {
     const size_t own_rank = std::ranges::find(machines_, here.identity, &Machine::identity) - machines_.begin();
     if (own_rank < sessions_.size()) {
       sessions_[own_rank].end();
-      apply_envs(options_.hostfile.envs);
+      own_environment_.emplace(environment_of(options_, own_rank));
     }
     start_nodes(here, own_rank);
   }
 
   LaunchResult run_command() {
     start_nodes(machines_[0], 0);
-    Job job = with_settings({options_.command});
+    Job job = with_settings({options_.command}, 0);
     wire::Writer{job.secret}(roster_);
     job.terminal_columns = terminal_columns();
     if (options_.verbose) log("{} runs: yoke {}", sessions_[0].label(), fmt::join(options_.command, " "));
@@ -124,9 +126,9 @@ class Hosts final : public Crew {
     }
   }
 
-  Job with_settings(Job job) const {
+  Job with_settings(Job job, size_t rank) const {
     std::error_code ignored;
-    job.envs = options_.hostfile.envs;
+    job.environment = environment_of(options_, rank);
     job.requires_folder = !options_.folder.empty();
     job.folder = job.requires_folder ? options_.folder : std::filesystem::current_path(ignored).string();
     return job;
@@ -135,14 +137,18 @@ class Hosts final : public Crew {
   void start_nodes(const Machine& head, size_t head_rank) {
     roster_ = {.key = random_hexadecimal(ClusterKey::kLeastCharacters), .has_local_rank = head_rank < sessions_.size()};
     for (size_t rank = 0; rank < sessions_.size(); ++rank) {
-      const uint16_t port = options_.starting_port == 0 ? 0 : options_.starting_port + rank;
+      const uint16_t port =
+          options_.starting_port == 0 ? 0 : options_.starting_port + count_ring_ports(options_) + rank;
       if (rank == head_rank || !problems_[rank].empty()) continue;
-      sessions_[rank].start_node(with_settings(node_job(head, machines_[rank], port, options_.command)), roster_.key);
+      sessions_[rank].start_node(with_settings(node_job(head, machines_[rank], port, options_.command), rank),
+                                 roster_.key);
     }
     const std::vector<uint16_t> ports = await_all(&Session::node_port, head_rank);
-    for (size_t rank = 0; rank < sessions_.size(); ++rank) {
+    // The list starts at the head and wraps around, so that neighbours in a ring of cables stay neighbours.
+    for (size_t place = 0; place < sessions_.size(); ++place) {
+      const size_t rank = (head_rank + place) % sessions_.size();
       const Host& host = options_.hostfile.hosts[rank];
-      std::vector<std::string> hints = hints_of(host, options_.hostfile.backend);
+      std::vector<std::string> hints = hints_of(host, machines_[rank], options_.hostfile.backend);
       if (rank == head_rank) {
         roster_.local_hints = std::move(hints);
         continue;
@@ -194,6 +200,7 @@ class Hosts final : public Crew {
   std::deque<Session> sessions_;
   std::vector<Machine> machines_;
   Roster roster_;
+  std::optional<AppliedEnvironment> own_environment_;  // For a rank that this process starts.
 };
 
 }  // namespace

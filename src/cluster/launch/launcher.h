@@ -13,7 +13,10 @@ struct LaunchOptions {
   std::vector<std::string> command;  // Arguments of yoke.
   std::string folder;                // Empty for the current one, on the hosts that have it.
   std::string program;               // The path of yoke on other machines, if not the usual.
-  uint16_t starting_port = 0;        // Rank r listens on this plus r. 0 takes any free port.
+  // The first of the ports of MLX's ring. Rank r's node listens on the one that follows them, plus r. With 0, the ring
+  // starts where mlx.launch's does, and nodes take any free port.
+  uint16_t starting_port = 0;
+  size_t connections_per_ip = 1;  // Of MLX's ring.
   bool verbose = false;
   const std::atomic<int>* stop_signal = nullptr;  // Once it is not 0, everything is ended.
 };
