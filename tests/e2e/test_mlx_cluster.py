@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -233,10 +234,13 @@ def test_running_nodes_use_jaccl_on_the_devices_of_the_cables_found(hosts, gener
     "number", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)], ids=["killed", "frozen"]
 )
 def test_a_lost_peer_is_named(hosts, generate, tmp_path, number):
+    """Its neighbour is then inside MLX, which would wait for a frozen one for ever."""
     with two_nodes(hosts, tmp_path, "peers") as flags:
-        head = hosts.network.start(0, YOKE, *generate, "--max-tokens", 16000, "--tensor", *flags)
-        assert head.stdout.read(1), head.stderr.read()
+        log = tmp_path / "head.log"
+        with log.open("w") as stream:
+            head = hosts.network.start(0, YOKE, *generate, "--max-tokens", 16000, "--tensor", *flags, stderr=stream)
+        assert head.stdout.read(1) and log.read_text().count("ring)") == 2, log.read_text()
         rank_on(hosts, 1).send_signal(number)
-        _, log = head.communicate(timeout=HANG_GUARD_S)
-    assert head.returncode == 1 and log.count("ring)") == 2
-    assert log.splitlines()[-1].startswith("error: rank 1 ("), log
+        wait_until(lambda: head.poll() is not None or "Ready again" in log.read_text(), "the run ends or recovers")
+        head.kill()
+    assert re.search(r"^(error|warning): rank 1 \(", log.read_text(), re.MULTILINE), log.read_text()

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -14,7 +13,7 @@
 #include <mutex>
 #include <thread>
 
-#include "base/file.h"
+#include "base/descriptors.h"
 #include "base/json.h"
 
 namespace yoke {
@@ -30,15 +29,13 @@ MlxTransport opened = MlxTransport::ring;
 // MLX takes its tables by path, and a pipe has one without leaving a file. The text fits in the pipe's buffer.
 Descriptor publish(const char* variable, const Json& table) {
   const std::string text = dump_json(table);
-  std::array<int, 2> ends{};
-  if (pipe(ends.data()) != 0) fail("cannot make a pipe for {}: {}", variable, system_error_text());
-  Descriptor reading(ends[0]);
-  const Descriptor writing(ends[1]);
+  auto [reading, writing] = open_pipe();
+  if (reading.number() < 0) fail("cannot make a pipe for {}: {}", variable, system_error_text());
   if (write(writing.number(), text.data(), text.size()) != std::ssize(text)) {
     fail("cannot write {}: {}", variable, system_error_text());
   }
   setenv(variable, fmt::format("/dev/fd/{}", reading.number()).c_str(), 1);
-  return reading;
+  return std::move(reading);
 }
 
 // Lends the Group to a thread that may outlive it.
@@ -85,9 +82,7 @@ void connect_within(std::chrono::seconds patience, Group& group, MlxTransport tr
   const std::string_view advice = transport == MlxTransport::ring
                                       ? "check the cables and the firewall, or set YOKE_MLX_EXCHANGE=group"
                                       : "check that ibv_devices lists the devices, or set YOKE_MLX_EXCHANGE=ring";
-  if (is_late) {
-    fail<PeerError>("MLX's {} did not connect within {} s; {}", name_of(transport), patience.count(), advice);
-  }
+  if (is_late) fail("MLX's {} did not connect within {} s; {}", name_of(transport), patience.count(), advice);
   try {
     outcome.get();
   } catch (const PeerError&) {

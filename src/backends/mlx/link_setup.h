@@ -28,7 +28,7 @@ bool mlx_has_jaccl();
 std::vector<std::string> jaccl_device_names();
 
 // These connect this process to the group's other ranks, which call them at the same time, for as long as it lives.
-// MLX itself would wait for ever; these throw a PeerError after some seconds.
+// MLX itself would wait for ever; these throw after some seconds.
 void open_mlx_ring(Group& group, const RingAddresses& addresses);
 void open_jaccl(Group& group, const JacclDevices& devices, bool prefers_ring);
 
