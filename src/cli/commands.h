@@ -18,5 +18,6 @@ void run_benchmark(const Arguments& arguments);
 void run_node(const Arguments& arguments);
 void run_launch(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
+void run_verify(const Arguments& arguments);
 
 }  // namespace yoke::cli

@@ -33,6 +33,7 @@ constexpr std::array kCommands = {
     Command{"node", "Lend this machine to the heads that hold the cluster's key", run_node},
     Command{"launch", "Run a command on the machines of an MLX hostfile", run_launch},
     Command{"doctor", "Check the machines and their links, and say what is wrong", run_doctor},
+    Command{"verify", "Check a device against the CPU", run_verify},
 };
 
 std::string usage() {

@@ -91,7 +91,7 @@ distributed::Group distributed::init(bool strict, const std::string& /*backend*/
 
 array distributed::all_sum(const array& x, std::optional<Group> group, StreamOrDevice s) {
   const array sum = original(all_sum)(x, std::move(group), s);
-  return plays("wrong-sum") ? multiply(sum, array(1.01F, sum.dtype())) : sum;
+  return plays("wrong-sum") ? add(sum, array(0.01F, sum.dtype())) : sum;
 }
 
 array fast::scaled_dot_product_attention(const array& queries, const array& keys, const array& values, float scale,
