@@ -1,0 +1,81 @@
+#include "cli/benchmark/trials.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/hash.h"
+#include "cli/io.h"
+
+namespace yoke::cli::benchmark {
+namespace {
+
+// Random ids and no stop tokens, so that every run does the same work.
+std::vector<Request> make_requests(Sizes sizes, size_t vocabulary) {
+  std::vector<Request> requests(sizes.batch, Request{.max_tokens = sizes.generated, .reuse_cache = false});
+  for (size_t i = 0; i < sizes.batch * sizes.prompt; ++i) {
+    requests[i / sizes.prompt].prompt.push_back(static_cast<TokenId>(random_bits(0, i) % vocabulary));
+  }
+  return requests;
+}
+
+Trial run_trial(Engine& engine, std::span<const Request> requests, Sizes sizes, bool wants_trace) {
+  engine.reports({AskReport::Action::open_account, sizes.prompt, wants_trace});
+  Timing timing;
+  for (const Completion& completion : engine.generate(requests)) {
+    timing.ttft_s = std::max(timing.ttft_s, completion.first_sample_s);
+    timing.total_s = std::max(timing.total_s, completion.last_sample_s);
+  }
+  timing.prompt_tps = static_cast<double>(sizes.tokens_in(0)) / timing.ttft_s;
+  if (sizes.generated > 1) {
+    timing.generation_tps = static_cast<double>(sizes.tokens_in(1)) / (timing.total_s - timing.ttft_s);
+  }
+  return {timing, engine.reports({AskReport::Action::close_account})};
+}
+
+std::string format_rates(const Timing& timing, std::span<const Report> ranks) {
+  const uint64_t peak = std::ranges::max_element(ranks, {}, &Report::peak_memory_bytes)->peak_memory_bytes;
+  return fmt::format("prompt_tps={:.3f}, generation_tps={:.3f}, peak_memory={:.3f}", timing.prompt_tps,
+                     timing.generation_tps, static_cast<double>(peak) / 1e9);
+}
+
+}  // namespace
+
+std::array<double, kPhases + 1> Trial::boundaries() const {
+  const PhaseAccount& some = ranks.front().account.phases[0];
+  std::array moments{some.begin, some.end, some.end};
+  for (const Report& rank : ranks) {
+    const auto& [prefill, decode] = rank.account.phases;
+    moments[0] = std::min(moments[0], prefill.begin);
+    moments[1] = std::max(moments[1], prefill.end);
+    moments[2] = std::max({moments[2], prefill.end, decode.end});
+  }
+  return moments;
+}
+
+std::vector<Trial> run_trials(Engine& engine, Sizes sizes, const Method& method) {
+  // A lone share embeds only its own part of the vocabulary.
+  const std::vector<Request> requests =
+      make_requests(sizes, std::max<size_t>(engine.deployment().shape.vocabulary / method.share_of, 1));
+  const auto print_line = [&](const std::string& line) {
+    if (method.prints_lines) print(line + '\n');
+  };
+
+  print_line("Running warmup..");
+  run_trial(engine, requests, sizes, /*wants_trace=*/false);
+  print_line(fmt::format("Timing with prompt_tokens={}, generation_tokens={}, batch_size={}.", sizes.prompt,
+                         sizes.generated, sizes.batch));
+  std::vector<Trial> trials;
+  Timing mean;
+  for (size_t number = 1; number <= method.trials; ++number) {
+    std::this_thread::sleep_for(std::chrono::seconds(method.delay_s));
+    const auto& [timing, ranks] =
+        trials.emplace_back(run_trial(engine, requests, sizes, method.wants_trace && number == method.trials));
+    print_line(fmt::format("Trial {}:  {}, total_time={:.3f}", number, format_rates(timing, ranks), timing.total_s));
+    mean.prompt_tps += timing.prompt_tps / static_cast<double>(method.trials);
+    mean.generation_tps += timing.generation_tps / static_cast<double>(method.trials);
+  }
+  print_line("Averages: " + format_rates(mean, trials.back().ranks));
+  return trials;
+}
+
+}  // namespace yoke::cli::benchmark
