@@ -28,6 +28,13 @@ mx::array array_of(const std::vector<T>& values) {
   return mx::array(values.begin(), shape(values.size()));
 }
 
+// For the host to fill.
+inline mx::array allocate(mx::Shape shape, mx::Dtype type) {
+  size_t bytes = type.size();
+  for (const int size : shape) bytes *= size;
+  return mx::array(mx::allocator::malloc(bytes), std::move(shape), type);
+}
+
 // A view of part of one axis.
 inline mx::array part_of(const mx::array& whole, int axis, Range part) {
   mx::Shape start(whole.ndim(), 0), stop = whole.shape();

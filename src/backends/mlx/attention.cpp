@@ -1,6 +1,8 @@
 // Rotation and attention.
 #include <mlx/fast.h>
 
+#include <cmath>
+
 #include "backends/mlx/graph.h"
 
 namespace yoke::mlx {
@@ -17,9 +19,9 @@ mx::array rotate_unfused(const mx::array& heads, const mx::array& positions, con
   return mx::flatten(mx::stack({x * cos - y * sin, x * sin + y * cos}, axis), 3, 4);
 }
 
-// From [tokens][heads * head_dim] to [1][heads][tokens][head_dim].
-mx::array by_head(const mx::array& rows, size_t head_dim) {
-  return mx::swapaxes(mx::reshape(rows, {1, rows.shape(0), -1, extent(head_dim)}), 1, 2);
+// Between [tokens][heads][1][head_dim] and [1][heads][tokens][head_dim].
+mx::array swap_token_axis(const mx::array& heads) {
+  return heads.shape(0) == heads.shape(2) ? heads : mx::swapaxes(heads, 0, 2);
 }
 
 mx::array attend(const op::Attention& attention, mx::array queries, const KeysAndValues& seen) {
@@ -43,32 +45,43 @@ mx::array attend(const op::Attention& attention, mx::array queries, const KeysAn
 void add(Graph& g, const op::Rope& rope) {
   const Rotation& rotation = g.resident.program[rope.rotation];
   const size_t turned = 2 * rotation.frequencies.size();
-  if (turned == 0) return g.set(rope.out, g[rope.in]);
   // Each token is a batch of its own, since MLX takes one position for each batch.
-  const mx::array heads = mx::reshape(g[rope.in], {g[rope.in].shape(0), -1, 1, extent(rope.head_dim)});
-  mx::array out = part_of(heads, 3, {0, turned});
+  mx::array heads = g.heads(rope.in, rope.head_dim);
+  if (turned == 0) return g.set(rope.out, heads);
   // A frequency that is one bit off moves the angle by 0.01 at position 100,000: too much for FP32, not for BF16.
-  out = g[rope.rotation].exact || g.resident.type != mx::float32
-            ? mx::fast::rope(out, extent(turned), rotation.adjacent, {}, 1, g.positions, g[rope.rotation].values)
-            : rotate_unfused(out, g.positions, rotation);
-  if (rotation.amplitude != 1) out = out * g.scalar(rotation.amplitude);
-  if (turned != rope.head_dim) out = mx::concatenate({out, part_of(heads, 3, {turned, rope.head_dim})}, 3);
-  g.set(rope.out, out);
+  if (g[rope.rotation].exact || g.resident.type != mx::float32) {
+    heads = mx::fast::rope(heads, extent(turned), rotation.adjacent, {}, 1, g.positions, g[rope.rotation].values);
+  } else {
+    const mx::array rotated = rotate_unfused(part_of(heads, 3, {0, turned}), g.positions, rotation);
+    heads = mx::slice_update(heads, rotated, {0, 0, 0, 0}, rotated.shape());
+  }
+  if (rotation.amplitude == 1) return g.set(rope.out, heads);
+  std::vector<float> amplitudes(turned, rotation.amplitude);
+  amplitudes.resize(rope.head_dim, 1);
+  g.set(rope.out, scaled(heads, array_of(amplitudes)));
+}
+
+void add(Graph& g, const op::ScaleByPosition& scale) {
+  std::vector<float> factors;
+  for (const int32_t position : std::span(g.positions.data<int32_t>(), g.positions.size())) {
+    const size_t periods = position / scale.period;
+    factors.push_back(1 + scale.beta * std::log1p(static_cast<float>(periods)));
+  }
+  g.set(scale.out, scaled(g[scale.in], mx::array(factors.begin(), shape(factors.size(), 1))));
 }
 
 void add(Graph& g, const op::Attention& attention) {
-  std::vector<mx::array> outputs;
-  Range rows;
-  for (const SequenceStep& sequence : g.step.sequences) {
-    rows = {rows.end, rows.end + sequence.tokens.size()};
-    const auto heads_of = [&](Value value) { return by_head(part_of(g[value], 0, rows), attention.head_dim); };
-    KvCache& cache = g.resident.caches[sequence.sequence][attention.out];
-    const KeysAndValues seen =
-        cache.append(sequence.position, {heads_of(attention.keys), heads_of(attention.values)}, attention.window);
-    g.effects.insert(g.effects.end(), {seen.keys, seen.values});
-    outputs.push_back(mx::swapaxes(attend(attention, heads_of(attention.queries), seen), 1, 2));
+  const mx::array queries = g.heads(attention.queries, attention.head_dim);
+  const mx::array keys = g.heads(attention.keys, attention.head_dim);
+  const mx::array values = g.heads(attention.values, attention.head_dim);
+  Arrays outputs;
+  for (size_t i = 0; i < g.spans.size(); ++i) {
+    const auto own = [&](const mx::array& all) { return swap_token_axis(part_of(all, 0, g.spans[i])); };
+    const KeysAndValues seen = g.resident.cache.append(attention, g.step.sequences[i], {own(keys), own(values)});
+    g.arrays.outputs.insert(g.arrays.outputs.end(), {seen.keys, seen.values});
+    outputs.push_back(swap_token_axis(attend(attention, own(queries), seen)));
   }
-  g.set(attention.out, mx::concatenate(std::move(outputs), 1));
+  g.set(attention.out, mx::concatenate(std::move(outputs), 0));
 }
 
 }  // namespace yoke::mlx

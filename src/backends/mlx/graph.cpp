@@ -3,11 +3,6 @@
 namespace yoke::mlx {
 namespace {
 
-std::vector<float> reciprocals(std::vector<float> values) {
-  for (float& value : values) value = 1 / value;
-  return values;
-}
-
 std::vector<int32_t> positions_of(const Step& step) {
   std::vector<int32_t> positions;
   for (const SequenceStep& sequence : step.sequences) {
@@ -18,18 +13,11 @@ std::vector<int32_t> positions_of(const Step& step) {
 
 }  // namespace
 
-Periods::Periods(const Rotation& rotation)
-    : values(array_of(reciprocals(rotation.frequencies))),
-      exact(reciprocals(reciprocals(rotation.frequencies)) == rotation.frequencies) {}
-
-Resident::Resident(const Program& source_program, const WeightSource& weights, const BackendOptions& options,
-                   std::unique_ptr<Link> own_link)
-    : program(source_program), type(options.precise ? mx::float32 : mx::bfloat16), link(std::move(own_link)) {
-  for (const WeightSlice& slice : program.matrices) matrices.emplace_back(slice, weights);
-  for (const VectorSlice& slice : program.vectors) {
-    vectors.emplace_back(slice.read(weights).begin(), shape(slice.size()), type);
+void TokenInput::fill(std::span<const TokenId> tokens) {
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    is_own.data<bool>()[i] = own.contains(tokens[i]);
+    indices.data<uint32_t>()[i] = own.contains(tokens[i]) ? tokens[i] - own.begin : 0;
   }
-  for (const Rotation& rotation : program.rotations) periods.emplace_back(rotation);
 }
 
 Graph::Graph(Resident& own_resident, const Step& own_step)
@@ -37,12 +25,34 @@ Graph::Graph(Resident& own_resident, const Step& own_step)
       step(own_step),
       positions(array_of(positions_of(step))),
       values_(resident.program.values.size()) {
-  for (const SequenceStep& sequence : step.sequences) output_rows += sequence.output_rows();
+  for (const SequenceStep& sequence : step.sequences) {
+    spans.push_back(Range{0, sequence.tokens.size()}.shifted(spans.empty() ? 0 : spans.back().end));
+    output_rows += sequence.output_rows();
+    arrays.states.push_back(resident.cache.state_before(sequence));
+  }
 }
 
-mx::Shape Graph::shape_of(Value id) const {
-  const ValueType& value = resident.program[id];
-  return shape(value.rows == Rows::tokens ? positions.size() : output_rows, value.width);
+mx::array Graph::heads(Value id, size_t head_dim) const {
+  return mx::reshape(any_shape(id), shape(rows(id), width(id) / head_dim, 1, head_dim));
+}
+
+StepArrays build_graph(Resident& resident, const Step& step) {
+  resident.cache.reserve(step);
+  Graph g(resident, step);
+  const auto add_unless_empty = [&](const auto& operation) {
+    if constexpr (requires { operation.out; }) {
+      if (g.rows(operation.out) == 0) return;
+    }
+    add(g, operation);
+  };
+  for (size_t i = 0; i < resident.program.operations.size(); ++i) {
+    std::visit(add_unless_empty, resident.program.operations[i]);
+    for (const Value value : resident.last_reads[i]) g.forget(value);
+  }
+  for (const State& state : g.arrays.states) {
+    g.arrays.outputs.insert(g.arrays.outputs.end(), state.begin(), state.end());
+  }
+  return std::move(g.arrays);
 }
 
 }  // namespace yoke::mlx

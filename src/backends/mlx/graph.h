@@ -3,60 +3,67 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
-#include "backends/mlx/kv_cache.h"
-#include "backends/mlx/link.h"
-#include "backends/mlx/matrix.h"
-#include "program/backend.h"
+#include "backends/mlx/logits.h"
+#include "backends/mlx/resident.h"
 
 namespace yoke::mlx {
 
-// A Rotation as MLX's fused operation takes it.
-struct Periods {
-  mx::array values;  // The reciprocals of the frequencies.
-  bool exact;        // Whether their reciprocals are the frequencies again, bit for bit.
+// The arrays through which tokens enter an embedding. The host may write them until the evaluation starts.
+struct TokenInput {
+  Range own;  // The tokens that the table holds.
+  mx::array indices, is_own;
 
-  explicit Periods(const Rotation& rotation);
+  void fill(std::span<const TokenId> tokens);
 };
 
-// What lasts from one Step to the next.
-struct Resident {
-  Resident(const Program& source_program, const WeightSource& weights, const BackendOptions& options,
-           std::unique_ptr<Link> own_link);
-
-  Program program;
-  mx::Dtype type;  // Of activations, vectors and caches.
-  std::unique_ptr<Link> link;
-  std::vector<Matrix> matrices;
-  std::vector<mx::array> vectors;
-  std::vector<Periods> periods;
-  // By slot, and by the output of the operation.
-  std::map<SequenceId, std::map<Value, KvCache>> caches;
+// What is left of a Step's graph to evaluate and read. It holds no other value, so MLX can reuse their memory.
+struct StepArrays {
+  std::vector<TokenInput> inputs;
+  Arrays outputs;  // All that must be evaluated, those below included.
+  std::optional<Logits> logits;
+  std::vector<State> states;  // After the Step, for each of its sequences.
 };
 
-// One Step's nodes. Each value is [rows][width]. It must go before the evaluation, so that MLX can reuse the memory of
-// values that it has finished with.
+// With one token for each sequence and a lazy link, this evaluates nothing.
+StepArrays build_graph(Resident& resident, const Step& step);
+
+// Each is [rows][chosen].
+struct Routes {
+  mx::array ids, weights;
+};
+
+// A value is kept in whatever shape it was made, with its elements in the order of [rows][width].
 class Graph {
  public:
   Graph(Resident& own_resident, const Step& own_step);
 
-  const mx::array& operator[](Value id) const { return *values_[static_cast<size_t>(id)]; }
-  const Matrix& operator[](MatrixId id) const { return resident.matrices[static_cast<size_t>(id)]; }
+  const mx::array& any_shape(Value id) const { return values_[static_cast<size_t>(id)].value(); }
+  // [rows][width]
+  mx::array operator[](Value id) const { return mx::reshape(any_shape(id), shape_of(id)); }
+  // [rows][heads][1][head_dim], which for one row is what attention takes.
+  mx::array heads(Value id, size_t head_dim) const;
+  const Matrix& operator[](MatrixId id) const { return resident.matrices.at(id); }
   const mx::array& operator[](VectorId id) const { return resident.vectors[static_cast<size_t>(id)]; }
+  const mx::array& floats(VectorId id) const { return resident.floats[static_cast<size_t>(id)]; }
   const Periods& operator[](RotationId id) const { return resident.periods[static_cast<size_t>(id)]; }
 
-  mx::Shape shape_of(Value id) const;
-  // Takes the elements of `array` in row-major order.
-  void set(Value id, const mx::array& array) { values_[static_cast<size_t>(id)] = mx::reshape(array, shape_of(id)); }
-  mx::array scalar(float value) const { return mx::array(value, resident.type); }
+  size_t rows(Value id) const { return resident.program[id].rows == Rows::tokens ? positions.size() : output_rows; }
+  size_t width(Value id) const { return resident.program[id].width; }
+  mx::Shape shape_of(Value id) const { return shape(rows(id), width(id)); }
+  void set(Value id, mx::array array) { values_[static_cast<size_t>(id)] = std::move(array); }
+  void forget(Value id) { values_[static_cast<size_t>(id)].reset(), routes.erase(id); }
+  bool is_decode() const { return positions.size() == step.sequences.size(); }
 
   Resident& resident;
   const Step& step;
-  mx::array positions;  // One for each token.
+  std::vector<Range> spans;  // The rows of each sequence.
+  mx::array positions;       // One for each token.
   size_t output_rows = 0;
-  std::vector<mx::array> effects;  // To be evaluated even if no output needs them.
-  std::optional<mx::array> logits;
+  std::map<Value, Routes> routes;  // Those that this rank has chosen, before they are joined as floats.
+  StepArrays arrays;
 
  private:
   std::vector<std::optional<mx::array>> values_;
@@ -68,11 +75,19 @@ void add(Graph& g, const op::Norm& norm);
 void add(Graph& g, const op::Linear& linear);
 void add(Graph& g, const op::Gate& gate);
 void add(Graph& g, const op::Rope& rope);
+void add(Graph& g, const op::ScaleByPosition& scale);
 void add(Graph& g, const op::Attention& attention);
+void add(Graph& g, const op::Convolution& convolution);
+void add(Graph& g, const op::DeltaRule& rule);
+void add(Graph& g, const op::Route& route);
+void add(Graph& g, const op::Experts& experts);
+void add(Graph& g, const op::Combine& combine);
 void add(Graph& g, const op::Mix& mix);
+void add(Graph& g, const op::SoftCap& cap);
 void add(Graph& g, const op::PickRows& pick);
 void add(Graph& g, const op::Sample& sample);
 void add(Graph& g, const op::AllSum& sum);
+void add(Graph& g, const op::AllGather& gather);
 void add(Graph& g, const op::Send& send);
 void add(Graph& g, const op::Receive& receive);
 

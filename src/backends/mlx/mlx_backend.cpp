@@ -1,98 +1,149 @@
 #include "backends/mlx/mlx_backend.h"
 
-#include <cxxabi.h>
+#include <mlx/memory.h>
 #include <mlx/version.h>
 
+#include <algorithm>
 #include <cstdlib>
-#include <typeinfo>
 
 #include "backends/mlx/graph.h"
-#include "program/sampler.h"
 
 namespace yoke {
 namespace mlx {
 namespace {
-
-[[noreturn]] void refuse(std::string_view kind, const std::type_info& type) {
-  const std::unique_ptr<char, void (*)(void*)> demangled(abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr),
-                                                         std::free);
-  const std::string_view name = demangled ? demangled.get() : type.name();
-  fail("the mlx device does not implement the {} {}; use --device cpu", kind, name.substr(name.rfind(':') + 1));
-}
-
-template <class Op>
-concept Implemented = requires(Graph& g, const Op& operation) { add(g, operation); };
-
-void require_implemented(const Operation& operation) {
-  std::visit(
-      []<class Op>(const Op& /*each*/) {
-        if constexpr (!Implemented<Op>) refuse("operation", typeid(Op));
-      },
-      operation);
-}
 
 std::string describe(std::string_view more) {
   const bool is_gpu = mx::default_device().type == mx::Device::gpu;
   return fmt::format("mlx ({}, {}{})", mx::version(), is_gpu ? "GPU" : "CPU", more);
 }
 
+void prepare_device(bool precise) {
+  // Recent GPUs round the inputs of FP32 products unless told not to. MLX reads this at the first such product.
+  if (precise) setenv("MLX_ENABLE_TF32", "0", 1);
+  const auto& info = mx::device_info();
+  const auto found = info.find("max_recommended_working_set_size");
+  if (found == info.end()) return;
+  const size_t working_set = std::get<size_t>(found->second);
+  // Memory that is not wired is paged out of the GPU's reach between Steps, which makes large models many times slower.
+  mx::set_wired_limit(working_set);
+  // MLX keeps freed buffers for arrays of the same size, which those that grow with the context never are again.
+  mx::set_cache_limit(working_set / 16);
+}
+
+// The Step that follows if every sequence of this one goes on decoding, but for its tokens.
+Step successor_of(const Step& step) {
+  Step next;
+  for (const SequenceStep& each : step.sequences) {
+    const auto position = static_cast<uint32_t>(each.position + each.tokens.size());
+    // The sampling only decides whether the device looks for the best token.
+    next.sequences.push_back({each.sequence, position, {0}, Output::sample, each.sampling});
+  }
+  return next;
+}
+
+bool has_same_rows(const SequenceStep& a, const SequenceStep& b) {
+  return a.sequence == b.sequence && a.position == b.position && a.tokens.size() == b.tokens.size() &&
+         a.output == b.output;
+}
+
+// The sequence whose past a command replaces, if any.
+std::optional<SequenceId> sequence_changed_by(const CacheCommand& command) {
+  if (const auto* freed = std::get_if<FreeSequence>(&command)) return freed->sequence;
+  if (const auto* assign = std::get_if<AssignPages>(&command); assign && assign->filled) return assign->sequence;
+  if (const auto* copy = std::get_if<CopyBlock>(&command); copy && copy->store == Store::states) return copy->to;
+  if (const auto* read = std::get_if<ImportBlock>(&command); read && read->store == Store::states) return read->index;
+  return std::nullopt;
+}
+
+// The device does not wait for graphs to be built. A Step without outputs returns once it has started. And while the
+// same sequences keep decoding, the graph of the next Step is built as this one runs, and started as soon as the
+// samples are known, before that Step arrives. If another comes instead, the work is dropped. Every rank of a team sees
+// the same Steps and samples, so all do alike.
 class MlxBackend final : public Backend {
  public:
   MlxBackend(const Program& program, const WeightSource& weights, const BackendOptions& options, Group& group,
-             bool on_ring)
-      : on_ring_(on_ring),
-        resident_(program, weights, options,
-                  on_ring ? join_ring(group)
-                          : make_group_link(group, program.share.team,
-                                            options.precise ? SumPrecision::exact : SumPrecision::bf16_when_large)) {
+             std::unique_ptr<Link> link)
+      : resident_(program, weights, options, group, std::move(link)),
+        context_(options.limits.context),
+        builds_lazily_(group.size() == 1 || resident_.link->is_lazy()) {
     for (const Operation& operation : program.operations) {
       if (const auto* sample = std::get_if<op::Sample>(&operation)) {
-        sampler_.emplace(group, program.share, sample->offsets, options.limits);
+        reader_.emplace(group, program.share, *sample, options.limits);
       }
     }
   }
 
-  std::string description() const override { return describe(on_ring_ ? ", ring" : ""); }
+  std::string description() const override { return describe(resident_.link->is_lazy() ? ", ring" : ""); }
+
+  uint64_t expert_bytes_sent() const override { return resident_.expert_bytes_sent; }
 
   void run(const Step& step, StepResult& result) override {
     result.clear();
-    for (const CacheCommand& command : step.cache_commands) {
-      std::visit([this](const auto& each) { this->carry_out(each); }, command);
+    if (ahead_ && !suits_expectation(step)) ahead_.reset();
+    for (const CacheCommand& command : step.cache_commands) resident_.cache.carry_out(command, result);
+    if (step.sequences.empty()) {
+      if (!ahead_) start({});
+      return;
     }
-    if (step.sequences.empty()) return;
-    auto [outputs, logits] = build_graph(step);
-    std::vector<mx::array> started = resident_.link->start(outputs);
-    started.insert(started.end(), outputs.begin(), outputs.end());
-    resident_.link->wait(std::move(started));
-    if (logits) sampler_->run(step, {logits->data<float>(), logits->size()}, result);
+
+    StepArrays arrays = ahead_ ? *std::exchange(ahead_, std::nullopt) : build_and_start(step);
+    resident_.cache.commit(step, std::move(arrays.states));
+    const bool was_expected = std::ranges::equal(step.sequences, expected_.sequences, has_same_rows);
+    expected_ = successor_of(step);
+    if (!arrays.logits) return;
+
+    std::optional<StepArrays> next;
+    if (was_expected && can_run_ahead()) next = build_graph(resident_, expected_);
+    resident_.evaluator.finish();
+    reader_->run(step, *arrays.logits, result);
+    if (next) run_ahead(*std::move(next), result.samples);
   }
 
  private:
-  void carry_out(const AssignPages& /*assign*/) {}  // Each sequence has arrays of its own.
-  void carry_out(const FreeSequence& free) { resident_.caches.erase(free.sequence); }
-  // The copy shares the arrays until either slot changes them.
-  void carry_out(const CopyBlock& copy) {
-    if (copy.store == Store::states) resident_.caches[copy.to] = resident_.caches[copy.from];
-  }
-  void carry_out(const auto& command) { refuse("cache command", typeid(command)); }
-
-  // Gives all that must be evaluated, and the logits among it.
-  std::pair<std::vector<mx::array>, std::optional<mx::array>> build_graph(const Step& step) {
-    Graph graph(resident_, step);
-    for (const Operation& operation : resident_.program.operations) {
-      std::visit(
-          [&]<class Op>(const Op& each) {
-            if constexpr (Implemented<Op>) add(graph, each);
-          },
-          operation);
+  // Whether the Step is the expected one, or leaves room for that to follow.
+  bool suits_expectation(const Step& step) const {
+    for (const CacheCommand& command : step.cache_commands) {
+      const std::optional<SequenceId> changed = sequence_changed_by(command);
+      if (changed && std::ranges::count(expected_.sequences, *changed, &SequenceStep::sequence) != 0) return false;
     }
-    if (graph.logits) graph.effects.push_back(*graph.logits);
-    return {std::move(graph.effects), std::move(graph.logits)};
+    const auto is_same = [](const SequenceStep& a, const SequenceStep& b) {
+      return has_same_rows(a, b) && a.tokens == b.tokens;
+    };
+    return step.sequences.empty() || std::ranges::equal(step.sequences, expected_.sequences, is_same);
   }
 
-  bool on_ring_;
+  // Only the last stage knows the samples, and only the first can use them.
+  bool can_run_ahead() const {
+    const auto has_room = [&](const SequenceStep& sequence) { return sequence.position < context_; };
+    return builds_lazily_ && resident_.program.share.is_first_stage() &&
+           std::ranges::all_of(expected_.sequences, has_room);
+  }
+
+  StepArrays build_and_start(const Step& step) {
+    if (!builds_lazily_) resident_.evaluator.finish();
+    StepArrays arrays = build_graph(resident_, step);
+    start(std::exchange(arrays.outputs, {}));
+    return arrays;
+  }
+
+  void run_ahead(StepArrays arrays, const std::vector<TokenId>& samples) {
+    for (size_t i = 0; i < samples.size(); ++i) expected_.sequences[i].tokens[0] = samples[i];
+    for (TokenInput& input : arrays.inputs) input.fill(samples);
+    start(std::exchange(arrays.outputs, {}));
+    ahead_ = std::move(arrays);
+  }
+
+  void start(Arrays outputs) {
+    resident_.cache.tidy(outputs);
+    resident_.evaluator.start(std::move(outputs));
+  }
+
   Resident resident_;
-  std::optional<Sampler> sampler_;
+  size_t context_;
+  bool builds_lazily_;
+  std::optional<LogitReader> reader_;
+  Step expected_;
+  std::optional<StepArrays> ahead_;  // Of the expected Step, which has been started.
 };
 
 }  // namespace
@@ -102,8 +153,11 @@ std::string describe_mlx() { return mlx::describe(""); }
 
 std::unique_ptr<Backend> make_mlx_backend(const Program& program, const WeightSource& weights,
                                           const BackendOptions& options, Group& group, MlxLink link) {
-  for (const Operation& operation : program.operations) mlx::require_implemented(operation);
-  return std::make_unique<mlx::MlxBackend>(program, weights, options, group, link == MlxLink::ring);
+  mlx::prepare_device(options.precise);
+  const SumPrecision precision = options.precise ? SumPrecision::exact : SumPrecision::bf16_when_large;
+  return std::make_unique<mlx::MlxBackend>(
+      program, weights, options, group,
+      link == MlxLink::ring ? mlx::join_ring(group) : mlx::make_group_link(group, program.share.team, precision));
 }
 
 }  // namespace yoke

@@ -1,4 +1,4 @@
-// The operations that need no positions.
+// The operations that treat each row by itself, and need no positions.
 #include <mlx/fast.h>
 
 #include <algorithm>
@@ -6,33 +6,47 @@
 #include "backends/mlx/graph.h"
 
 namespace yoke::mlx {
+namespace {
+
+mx::array sigmoid_gated(const mx::array& in, const mx::array& gate) { return mx::sigmoid(gate) * in; }
+
+mx::array weighted_sum(const mx::array& a, const mx::array& a_gain, const mx::array& b, const mx::array& b_gain) {
+  return mx::astype(a * a_gain + b * b_gain, a.dtype());
+}
+
+mx::array capped(const mx::array& in, const mx::array& slope, const mx::array& cap) {
+  return mx::astype(mx::tanh(in * slope) * cap, in.dtype());
+}
+
+}  // namespace
 
 void add(Graph& g, const op::Embed& embed) {
-  const Range own = Range{0, g[embed.table].rows()}.shifted(embed.first_token);
-  std::vector<int32_t> indices;
-  std::vector<bool> is_own;
+  std::vector<TokenId> tokens;
   for (const SequenceStep& sequence : g.step.sequences) {
-    for (const TokenId token : sequence.tokens) {
-      is_own.push_back(own.contains(token));
-      indices.push_back(is_own.back() ? extent(token - own.begin) : 0);
-    }
+    tokens.insert(tokens.end(), sequence.tokens.begin(), sequence.tokens.end());
   }
-  const auto own_count = static_cast<size_t>(std::count(is_own.begin(), is_own.end(), true));
-  if (own_count == 0) return add(g, op::Zeros{embed.out});
-  mx::array rows = g[embed.table].look_up(array_of(indices), g.resident.type);
-  if (own_count != indices.size()) rows = mx::where(mx::expand_dims(array_of(is_own), 1), rows, g.scalar(0));
-  g.set(embed.out, rows);
+  const Range own = Range{0, g[embed.table].rows()}.shifted(embed.first_token);
+  if (own.empty()) return add(g, op::Zeros{embed.out});
+  g.arrays.inputs.push_back(
+      {own, allocate(shape(tokens.size()), mx::uint32), allocate(shape(tokens.size(), 1), mx::bool_)});
+  TokenInput& input = g.arrays.inputs.back();
+  input.fill(tokens);
+  const mx::array rows = g[embed.table].look_up(input.indices, g.resident.type);
+  // In a team these tokens may yet be replaced by those of another rank.
+  const bool has_all = g.resident.program.share.team.size() == 1 &&
+                       std::ranges::all_of(tokens, [&](TokenId token) { return own.contains(token); });
+  g.set(embed.out, has_all ? rows : mx::where(input.is_own, rows, mx::array(0, rows.dtype())));
 }
 
 void add(Graph& g, const op::Zeros& zeros) { g.set(zeros.out, mx::zeros(g.shape_of(zeros.out), g.resident.type)); }
 
 void add(Graph& g, const op::Norm& norm) {
-  mx::array groups = mx::reshape(g[norm.in], shape(g[norm.in].size() / norm.group, norm.group));
+  mx::array groups = norm.group == g.width(norm.in) ? g[norm.in] : g.heads(norm.in, norm.group);
   std::optional<mx::array> later_gain;
   if (norm.gain && norm.gain_first) groups = groups * g[*norm.gain];
   if (norm.gain && !norm.gain_first) later_gain = g[*norm.gain];
   const mx::array out = mx::fast::rms_norm(groups, later_gain, norm.epsilon);
-  g.set(norm.out, norm.scale == 1 ? out : out * g.scalar(norm.scale));
+  g.set(norm.out, norm.scale == 1 ? out : scaled(out, mx::array(norm.scale)));
 }
 
 void add(Graph& g, const op::Linear& linear) {
@@ -41,42 +55,35 @@ void add(Graph& g, const op::Linear& linear) {
 }
 
 void add(Graph& g, const op::Gate& gate) {
-  const mx::array& x = g[gate.gate];
-  if (gate.activation == op::Activation::silu) return g.set(gate.out, x * mx::sigmoid(x) * g[gate.in]);
-  if (gate.activation == op::Activation::sigmoid) return g.set(gate.out, mx::sigmoid(x) * g[gate.in]);
-  fail("the mlx device does not implement activation {}; use --device cpu", static_cast<int>(gate.activation));
+  const mx::array in = g[gate.in], by = g[gate.gate];
+  g.set(gate.out, gate.activation == op::Activation::silu ? silu_gated(in, by) : fused<sigmoid_gated>(in, by));
 }
 
+// A gain near one has few digits in 16 bits, and the stream passes through every layer's. So they stay FP32.
 void add(Graph& g, const op::Mix& mix) {
-  const auto term = [&](Value value, std::optional<VectorId> gain) { return gain ? g[value] * g[*gain] : g[value]; };
-  g.set(mix.out, term(mix.stream, mix.stream_gain) + term(mix.branch, mix.branch_gain));
+  if (!mix.stream_gain && !mix.branch_gain) return g.set(mix.out, g[mix.stream] + g[mix.branch]);
+  const auto gain = [&](std::optional<VectorId> id) { return id ? g.floats(*id) : mx::array(1.0F); };
+  g.set(mix.out, fused<weighted_sum>(g[mix.stream], gain(mix.stream_gain), g[mix.branch], gain(mix.branch_gain)));
+}
+
+void add(Graph& g, const op::SoftCap& cap) {
+  g.set(cap.out, fused<capped>(g[cap.in], mx::array(cap.scale / cap.cap), mx::array(cap.cap)));
 }
 
 void add(Graph& g, const op::PickRows& pick) {
+  if (g.output_rows == g.rows(pick.in)) return g.set(pick.out, g[pick.in]);
   std::vector<int32_t> rows;
-  size_t end = 0;
-  for (const SequenceStep& sequence : g.step.sequences) {
-    end += sequence.tokens.size();
-    for (size_t row = end - sequence.output_rows(); row < end; ++row) rows.push_back(extent(row));
+  for (size_t i = 0; i < g.spans.size(); ++i) {
+    const size_t end = g.spans[i].end;
+    for (size_t row = end - g.step.sequences[i].output_rows(); row < end; ++row) rows.push_back(extent(row));
   }
-  g.set(pick.out, rows.size() == end ? g[pick.in] : mx::take(g[pick.in], array_of(rows), 0));
+  g.set(pick.out, mx::take(g[pick.in], array_of(rows), 0));
 }
 
 // The choice itself is made on the host, after the evaluation.
 void add(Graph& g, const op::Sample& sample) {
-  if (g.output_rows != 0) g.logits = dense_floats(g[sample.logits]);
-}
-
-void add(Graph& g, const op::AllSum& sum) {
-  g.set(sum.out, g[sum.in].size() == 0 ? g[sum.in] : g.resident.link->all_sum(g[sum.in]));
-}
-
-void add(Graph& g, const op::Send& send) {
-  for (const size_t rank : send.ranks) g.resident.link->send(g[send.in], rank);
-}
-
-void add(Graph& g, const op::Receive& receive) {
-  g.set(receive.out, g.resident.link->receive(g.shape_of(receive.out), g.resident.type, receive.rank));
+  if (g.output_rows == 0) return;
+  std::ranges::move(g.arrays.logits.emplace(g[sample.logits], g.step).arrays(), std::back_inserter(g.arrays.outputs));
 }
 
 }  // namespace yoke::mlx

@@ -1,6 +1,5 @@
-// What is particular to MLX: its formats, its fused rotation, BF16 activations and a cache without pages.
+// What is particular to MLX: its formats, its fused rotation and 16-bit activations.
 #include <gmock/gmock.h>
-#include <mlx/memory.h>
 
 #include <cmath>
 
@@ -12,13 +11,10 @@
 namespace yoke {
 namespace {
 
-namespace mx = ::mlx::core;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-Script chunks(const std::vector<size_t>& counts, size_t window = 0) {
-  return Script(Trial::kTokens, window).add_chunks(counts);
-}
+Script chunks(const std::vector<size_t>& counts) { return Script(Trial::kTokens).add_chunks(counts); }
 
 // The relative L2 error of all the logits with BF16 activations.
 double fast_error(const Program& program, const WeightSource& weights, const Script& script) {
@@ -85,9 +81,25 @@ TEST(Formats, OthersAreRefusedByName) {
     EXPECT_THAT([&] { run_script(targets()[0], program, t.weights, chunks({1})); },
                 ThrowsMessage<Error>(HasSubstr(message)));
   };
-  expect_refusal(kFp8, 64, "tensor weight0 is fp8;");
-  expect_refusal(affine_format(4, 16), 64, "is affine4 in groups of 16;");
-  expect_refusal(kMxfp4, 48, "has 48 columns of mxfp4");
+  expect_refusal(kBlockFp8, 128, "tensor weight0 is block fp8, for which MLX has no product");
+  expect_refusal(affine_format(4, 16), 64, "is affine4 in groups of 16,");
+}
+
+TEST(Formats, RowsThatEndWithinAGroup) {
+  for (const WeightFormat format : {kMxfp4, kMxfp8, affine_format(3)}) {
+    Trial t;
+    t.check(t.builder.linear(t.random_input(75), t.matrix(t.random_matrix(format, 9, 75))), chunks({1, 5}));
+  }
+}
+
+// The chunk's triangular system is then as badly conditioned as it can be.
+TEST(DeltaRule, ChunksOfOneRepeatedKeyThatIsNeverForgotten) {
+  Trial t;
+  const auto constant = [&](float value) { return t.input(1, [=](size_t, size_t) { return value; }); };
+  const Value qkv = t.input(48, [&](size_t, size_t column) { return column < 32 ? 1 : t.dice.between(-1, 1); });
+  const Value out = t.builder.delta_rule(
+      {{}, qkv, constant(-20), constant(3), t.random_vector(1, -1, 0), t.random_vector(1, -1, 1), 16, 16, 1, 0});
+  t.check(out, chunks({64, 200, 1}));
 }
 
 TEST(Formats, AMatrixThatLoadsInSeveralPieces) {
@@ -112,7 +124,7 @@ TEST(Rope, FrequenciesThatAreReciprocals) {
 }
 
 TEST(Models, EveryFamilyPreciseAndFast) {
-  for (const std::string& config : tiny_dense_configs()) {
+  for (const std::string& config : tiny_configs()) {
     for (const std::string& quantization : quantizations()) {
       SCOPED_TRACE(config + quantization);
       const RandomModel tiny(config, quantization);
@@ -125,71 +137,6 @@ TEST(Models, EveryFamilyPreciseAndFast) {
       EXPECT_LT(fast_error(program, *tiny.weights, script), kFastError);
     }
   }
-}
-
-// One head of attention, whose cache takes nearly all of the memory.
-class Cache : public testing::Test {
- public:
-  static constexpr size_t kWidth = 256, kTokenBytes = 2 * kWidth * sizeof(float);
-
-  Value attention(size_t window) {
-    const Value in = t.random_input(kWidth);
-    return t.builder.attention({{}, in, in, t.random_input(kWidth), kWidth, 1, 0, 0.01F, window});
-  }
-
-  void start(size_t window) {
-    mx::set_cache_limit(0);  // Or an array may be given a used buffer that is larger than it needs.
-    mx::clear_cache();
-    alone.connect({alone.address()});
-    const StepLimits limits{.tokens = 100, .output_rows = 100, .sequences = 1, .context = 10'000};
-    backend = targets()[0].make(t.program_that_returns(attention(window)), t.weights, {limits, true}, alone);
-    bytes_at_start = mx::get_active_memory();
-  }
-
-  void run(uint32_t position, size_t count) {
-    StepResult result;
-    backend->run({{}, {{0, position, std::vector<TokenId>(count), Output::logits}}}, result);
-  }
-
-  size_t tokens_held() const { return (mx::get_active_memory() - bytes_at_start) / kTokenBytes; }
-
-  Trial t;
-  Group alone{GroupOptions()};
-  std::unique_ptr<Backend> backend;
-  size_t bytes_at_start = 0;
-};
-
-TEST_F(Cache, IsNotCopiedByADecodeStepAndIsFreed) {
-  start(0);
-  for (uint32_t position = 0; position < 900; position += 100) run(position, 100);
-  mx::reset_peak_memory();
-  for (uint32_t position = 900; position < 1000; ++position) run(position, 1);
-  EXPECT_EQ(tokens_held(), 1024);
-  EXPECT_LT(mx::get_peak_memory() - bytes_at_start, 1100 * kTokenBytes);
-
-  StepResult result;
-  backend->run({{FreeSequence{0}}, {}}, result);
-  EXPECT_EQ(tokens_held(), 0);
-}
-
-TEST_F(Cache, OfAWindowDoesNotGrowAndRefusesWhatItLacks) {
-  start(70);
-  for (uint32_t position = 0; position < 2000; position += 100) {
-    run(position, 100);
-    EXPECT_EQ(tokens_held(), 256);
-  }
-  EXPECT_THAT([&] { run(1000, 1); }, ThrowsMessage<Error>(HasSubstr("needs the keys from 931 on")));
-  EXPECT_THAT([&] { run(2001, 1); }, ThrowsMessage<Error>(HasSubstr("to 2000")));
-}
-
-// The head holds the page of positions 192 to 255 until position 325, so it may go back as far as 261.
-TEST_F(Cache, OfAWindowResumesWhereverItsPagesWould) {
-  Script script = chunks({256}, 70);
-  script.add({{0, 256, 1}});
-  script.add({{0, 257, 63}});
-  script.add({{0, 320, 200}});
-  script.add({{0, 261, 2}});
-  t.check(attention(70), script);
 }
 
 }  // namespace

@@ -12,7 +12,11 @@ std::vector<Target> targets() {
   return {{"mlx, precise", make, true, 1}};
 }
 
-std::vector<WeightFormat> weight_formats() { return {kF32, kF16, kBf16, kNvfp4}; }
+std::vector<WeightFormat> weight_formats() {
+  std::vector<WeightFormat> formats = every_kind_of_format();
+  std::erase(formats, kBlockFp8);
+  return formats;
+}
 
 std::vector<std::string> quantizations() { return {"", "nvfp4"}; }
 
