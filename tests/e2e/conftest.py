@@ -59,8 +59,10 @@ def assert_precise(record_property):
 def pytest_terminal_summary(terminalreporter):
     worst = {}
     for report in terminalreporter.stats.get("passed", []):
-        for name, error in report.user_properties:
+        for name, value in report.user_properties:
             if name == "logit_error":
-                worst[report.fspath] = max(error, worst.get(report.fspath, 0))
+                worst[report.fspath] = max(value, worst.get(report.fspath, 0))
+            elif name == "graph_nodes":
+                terminalreporter.write_line(value)
     for path, error in worst.items():
         terminalreporter.write_line(f"{path}: the worst relative error in a row of --precise logits was {error:.1e}")

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from mlx_device import every_device, on_mlx
 from reference import Reference
 from safetensors.torch import load_file, save_file
 from tiny_models import (
@@ -47,6 +48,13 @@ LAYOUTS = [
     "--nodes 5 --pipeline --shares 1,9,1,1,3 --prefill-step-size 7",
     "--nodes 5 --stages 2 --prefill-step-size 50",
 ]
+# Those that MLX's ring carries. The second ends with a step of one token.
+MLX_TENSOR_LAYOUTS = on_mlx("--nodes 2 --tensor --shares 1,3", "--nodes 3 --tensor --prefill-step-size 101")
+MLX_LAYOUTS = MLX_TENSOR_LAYOUTS + on_mlx(
+    "--nodes 1",
+    "--nodes 2 --pipeline --prefill-step-size 37",
+    "--nodes 3 --pipeline --prefill-step-size 101",
+)
 
 
 @pytest.fixture(scope="module")
@@ -54,37 +62,40 @@ def expected_logits(tiny):
     return functools.cache(lambda name: tiny(name).logits(TOKENS))
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", LAYOUTS + MLX_LAYOUTS)
 @pytest.mark.parametrize("name", RECIPES)
 def test_logits(tiny, expected_logits, assert_precise, name, layout):
     assert_precise(logits_of(tiny(name).folder, TOKENS, "--precise", *layout.split()), expected_logits(name))
 
 
-@pytest.mark.parametrize("layout", [layout for layout in LAYOUTS[2:] if "--pipeline" not in layout])
+@pytest.mark.parametrize("layout", [each for each in LAYOUTS[2:] if "--pipeline" not in each] + MLX_TENSOR_LAYOUTS)
 @pytest.mark.parametrize("name", EXPERT_RECIPES)
 def test_the_placement_of_experts_that_is_not_the_default(tiny, expected_logits, assert_precise, name, layout):
     flags = ["--experts", "split" if name.startswith("muse") else "whole", *layout.split()]
     assert_precise(logits_of(tiny(name).folder, TOKENS, "--precise", *flags), expected_logits(name))
 
 
+@every_device
 @pytest.mark.parametrize("name", RECIPES)
-def test_greedy_tokens(tiny, name):
+def test_greedy_tokens(tiny, name, device):
     model, prompt = tiny(name), "The quick brown fox jumps over the lazy dog. " * 2
     expected = model.greedy(model.encode(prompt), 60, suppress_tokens=[END])
     command = ["generate", "--model", model.folder, "--ignore-chat-template", "-p", prompt, "-m", 60, *forbid([END])]
-    for layout in ["--nodes 1", "--nodes 5 --stages 3 --prefill-step-size 16"]:
-        assert json_of(*command, "--precise", *layout.split())["tokens"] == expected, layout
+    split = "--nodes 2 --tensor" if device == "mlx" else "--nodes 5 --stages 3"
+    for layout in ["--nodes 1", f"{split} --prefill-step-size 16"]:
+        assert json_of(*command, "--device", device, "--precise", *layout.split())["tokens"] == expected, layout
 
 
+@every_device
 @pytest.mark.parametrize("name", RECIPES)
-def test_the_fast_path_stays_close(tiny, expected_logits, tmp_path, name):
+def test_the_fast_path_stays_close(tiny, expected_logits, tmp_path, name, device):
     folder, expected = tiny(name).folder, expected_logits(name)
     if name in EXPERT_RECIPES:  # Rounding would send some tokens to other experts, unless all are chosen.
         folder, config = shutil.copytree(folder, tmp_path / name), RECIPES[name].config
         set_text_config(folder, num_experts_per_tok=config.get("num_experts") or config["num_local_experts"])
         expected = Reference(folder).logits(TOKENS)
     for layout in ["--prefill-step-size 1", "--nodes 3"]:
-        logits = logits_of(folder, TOKENS, *layout.split())
+        logits = logits_of(folder, TOKENS, "--device", device, *layout.split())
         assert np.linalg.norm(logits - expected) / np.linalg.norm(expected) < 0.05, layout
 
 
@@ -209,7 +220,8 @@ def test_towers_and_prediction_heads_are_never_read(tiny, tmp_path, name):
 # Dropping the end of earlier replies asks for a state that has been overwritten.
 @pytest.mark.parametrize("content", ["m.content", "(m.content[:9] if m.role == 'assistant' else m.content)"])
 @pytest.mark.parametrize("name", ["qwen3.5", "muse"])
-def test_each_turn_of_a_chat_equals_a_cold_run(tiny, tmp_path, name, content):
+@every_device
+def test_each_turn_of_a_chat_equals_a_cold_run(tiny, tmp_path, name, content, device):
     model, template = tiny(name), CHAT_TEMPLATE.replace("m.content", content)
     lines = [
         "First question",
@@ -225,11 +237,12 @@ def test_each_turn_of_a_chat_equals_a_cold_run(tiny, tmp_path, name, content):
 
     (tmp_path / "template").write_text(template)
     command = ["chat", "--model", model.folder, "--precise", "--chat-template", tmp_path / "template", "-m", 20]
+    command += ["--device", device]
     for layout in ["--nodes 1", "--nodes 3 --prefill-step-size 3", "--nodes 4 --stages 2 --prefill-step-size 16"]:
         assert output_of(*command, *forbid(banned), *layout.split(), stdin="\n".join(lines)) == expected, layout
 
 
-@pytest.mark.parametrize("layout", LAYOUTS[1:])
+@pytest.mark.parametrize("layout", LAYOUTS[1:] + MLX_TENSOR_LAYOUTS)
 def test_quantising_gives_the_same_weights_under_any_split(tiny, expected_logits, assert_precise, layout):
     command = [tiny("qwen3").folder, TOKENS, "--precise", "--quantize", "nvfp4"]
     whole = logits_of(*command)

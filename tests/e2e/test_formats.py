@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from compressed_tensors.quantization import QuantizationScheme, preset_name_to_scheme
+from mlx_device import every_device
 from quantized_models import (
     TOKENS,
     UNEVEN,
@@ -23,7 +24,7 @@ from quantized_models import (
 from reference import Reference
 from tiny_models import read_tensors
 
-from cli import logits_of
+from cli import error_of, logits_of
 
 
 def preset(name):
@@ -112,17 +113,27 @@ def test_values_match_the_makers_decoder(written, case):
     assert formats == (CASES | RENAMED)[case][3]
 
 
+def check_layouts(folder, device, expected, assert_precise):
+    over_the_ring = [["--nodes", 2, "--tensor"], ["--nodes", 2, "--pipeline"]] if device == "mlx" else []
+    for layout in [[], UNEVEN, *over_the_ring]:
+        assert_precise(logits_of(folder, TOKENS, "--precise", "--device", device, *layout), expected)
+
+
+@every_device
 @pytest.mark.parametrize("case", CASES)
-def test_logits_match_transformers_on_the_decoded_weights(written, case, tmp_path, assert_precise):
+def test_logits_match_transformers_on_the_decoded_weights(written, case, device, tmp_path, assert_precise):
     source, folder, decoded = written(case)
+    if device == "mlx" and "block fp8" in CASES[case][3]:
+        error = error_of("score", "--model", folder, "--tokens", "1,2", "--device", device)
+        assert "is block fp8, for which MLX has no product; use --device cpu" in error
+        return
     expected = Reference(write_variant(source, tmp_path, read_tensors(source) | decoded)).logits(TOKENS)
-    assert_precise(logits_of(folder, TOKENS, "--precise"), expected)
-    assert_precise(logits_of(folder, TOKENS, "--precise", *UNEVEN), expected)
+    check_layouts(folder, device, expected, assert_precise)
 
 
+@every_device
 @pytest.mark.parametrize("case", RENAMED)
-def test_logits_match_mlx_lm(written, case, assert_precise):
+def test_logits_match_mlx_lm(written, case, device, assert_precise):
     folder = written(case)[1]
     expected = mlx_logits(folder, TOKENS)
-    assert_precise(logits_of(folder, TOKENS, "--precise"), expected)
-    assert_precise(logits_of(folder, TOKENS, "--precise", *UNEVEN), expected)
+    check_layouts(folder, device, expected, assert_precise)

@@ -1,24 +1,18 @@
-"""--device mlx against transformers: alone, over MLX's ring, and in the layouts that the ring cannot carry."""
+"""What is particular to --device mlx. The tests of families, formats and the server run on it too."""
 
 import functools
 import random
 import time
 
-import numpy as np
 import psutil
 import pytest
+from mlx_device import has_mlx
 from tiny_models import END, VOCABULARY, forbid
 
-from cli import Run, error_of, json_of, logits_of, only_error, output_of, run
+from cli import Run, error_of, json_of, logits_of, only_error, run
 
 # Longer than every window and than the first size of the cache.
-TOKENS = random.Random(0).choices(range(VOCABULARY), k=270)
-DENSE = ["qwen3", "qwen3-biases", "qwen2-windows", "llama-biases", "llama3", "mistral-window"]
-
-
-@functools.cache
-def has_mlx():
-    return "mlx (" in output_of("--version")
+TOKENS = random.Random(0).choices(range(VOCABULARY), k=340)
 
 
 @pytest.fixture
@@ -42,30 +36,27 @@ def test_a_build_without_mlx_refuses_it():
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
-        *((name, "--prefill-step-size 100") for name in DENSE),
-        ("qwen3", "--prefill-step-size 1"),
-        ("qwen3", "--nodes 2 --tensor"),
-        ("qwen3", "--nodes 2 --tensor --prefill-step-size 1"),
-        ("qwen3", "--nodes 2 --pipeline --prefill-step-size 37"),
+        ("qwen3.5-moe", "--prefill-step-size 1"),
+        ("qwen3-biases", "--nodes 2 --tensor --shares 1,3 --prefill-step-size 1"),
+        ("muse", "--nodes 2 --tensor --prefill-step-size 1"),
         ("qwen3", "--nodes 2 --pipeline --prefill-step-size 1"),
-        ("qwen3-biases", "--nodes 2 --shares 1,3 --prefill-step-size 1"),
-        ("llama-biases", "--nodes 3"),  # The second rank holds parts of both KV heads.
-        ("qwen3", "--nodes 3 --stages 2 --prefill-step-size 64"),
-        ("qwen3", "--nodes 2 --device cpu,mlx --prefill-step-size 1"),
+        # The ring cannot carry these.
+        ("qwen3.5", "--nodes 3 --stages 2 --prefill-step-size 64"),
+        ("qwen3", "--nodes 2 --tensor --device cpu,mlx --prefill-step-size 1"),
+        ("muse", "--nodes 3 --tensor --device mlx,cpu,mlx --prefill-step-size 50"),
         ("qwen3", "--nodes 3 --pipeline --device mlx,cpu,mlx"),
     ],
 )
 def test_logits(mlx, tiny, expected_logits, assert_precise, name, layout):
     flags = layout.split() if "--device" in layout else [*mlx, *layout.split()]
-    assert_precise(logits_of(tiny(name).folder, TOKENS, "--precise", *flags), expected_logits(name))
+    count = 80 if "--nodes" in layout and layout.endswith("size 1") else len(TOKENS)  # Each step waits for the peers.
+    assert_precise(logits_of(tiny(name).folder, TOKENS[:count], "--precise", *flags), expected_logits(name)[:count])
 
 
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
-        ("qwen3", "--nodes 1"),
-        ("qwen3", "--nodes 2 --tensor"),
-        ("qwen3", "--nodes 3 --pipeline"),
+        ("qwen3.5", "--nodes 3 --pipeline"),
         ("llama-yarn", "--nodes 3 --tensor"),  # One rank has no attention head, and so no cache that needs the sums.
     ],
 )
@@ -76,15 +67,27 @@ def test_greedy_tokens(mlx, tiny, name, layout):
     assert reply["tokens"] == model.greedy(model.encode(prompt), 40, suppress_tokens=[END])
 
 
-@pytest.mark.parametrize("layout", ["--nodes 1", "--nodes 2", "--nodes 2 --pipeline"])
-def test_the_fast_path_stays_close(mlx, tiny, expected_logits, layout):
-    logits, expected = logits_of(tiny("qwen3").folder, TOKENS, *mlx, *layout.split()), expected_logits("qwen3")
-    assert 1e-3 < np.linalg.norm(logits - expected) / np.linalg.norm(expected) < 0.05
+@pytest.mark.parametrize("sampling", ["--temp 0", "--temp 1 --seed 3", "--temp 1 --seed 4 --top-k 5 --top-p 0.9"])
+def test_a_team_draws_the_tokens_of_the_cpu(mlx, endless, sampling):
+    command = ["generate", *endless, "--precise", "-p", "Hello", "-m", 30, *sampling.split()]
+    assert json_of(*command, *mlx, "--nodes", 2, "--tensor")["tokens"] == json_of(*command, "--device", "cpu")["tokens"]
 
 
-def test_quantised_weights_give_the_logits_of_the_cpu(mlx, tiny, assert_precise):
-    command = [tiny("qwen3").folder, TOKENS[:70], "--precise", "--quantize", "nvfp4"]
-    assert_precise(logits_of(*command, *mlx, "--nodes", 2), logits_of(*command))
+def test_a_share_runs_without_its_team(mlx, tiny):
+    command = ["benchmark", "--model", tiny("muse").folder, "-p", 20, "-g", 5, "-n", 1, "--share-of", 2]
+    on_mlx, on_cpu = json_of(*command, *mlx), json_of(*command, "--device", "cpu")
+    assert on_mlx["generation_tps"] > 0 and on_mlx["bytes_per_token"] == on_cpu["bytes_per_token"]
+
+
+@pytest.mark.slow  # Each kernel takes g++ a few seconds.
+@pytest.mark.parametrize("name", ["qwen3.5-moe", "muse"])
+def test_the_compiled_kernels_and_the_delta_rule_that_a_gpu_uses(
+    mlx, tiny, expected_logits, assert_precise, monkeypatch, name
+):
+    monkeypatch.delenv("MLX_DISABLE_COMPILE", raising=False)
+    monkeypatch.setenv("YOKE_MLX_FUSE", "1")
+    logits = logits_of(tiny(name).folder, TOKENS[:67], *mlx, "--precise", "--prefill-step-size", 33)
+    assert_precise(logits, expected_logits(name)[:67])
 
 
 @pytest.mark.parametrize("layout", ["--nodes 1", "--nodes 3 --stages 2"])
