@@ -15,6 +15,7 @@ void run_score(const Arguments& arguments);
 void run_tokenize(const Arguments& arguments);
 void run_convert(const Arguments& arguments);
 void run_benchmark(const Arguments& arguments);
+void run_plan(const Arguments& arguments);
 void run_node(const Arguments& arguments);
 void run_launch(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);

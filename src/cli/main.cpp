@@ -30,6 +30,7 @@ constexpr std::array kCommands = {
     Command{"tokenize", "Print the token ids of a text or a chat request", run_tokenize},
     Command{"convert", "Write a quantised copy of a checkpoint", run_convert},
     Command{"benchmark", "Time prefill and decode", run_benchmark},
+    Command{"plan", "Predict the speed and memory of each layout, and name the best", run_plan},
     Command{"node", "Lend this machine to the heads that hold the cluster's key", run_node},
     Command{"launch", "Run a command on the machines of an MLX hostfile", run_launch},
     Command{"doctor", "Check the machines and their links, and say what is wrong", run_doctor},

@@ -53,12 +53,14 @@ class StageCosts {
 
     const Range team = placement.plan.stages[stage].team;
     for (size_t member = 0; member < team.size(); ++member) {
-      const auto memory = static_cast<double>(problem.hardware.nodes[placement.nodes[team.begin + member]].memory.bytes);
+      const auto memory =
+          static_cast<double>(problem.hardware.nodes[placement.nodes[team.begin + member]].memory.bytes);
       std::vector<double> held;
       double activations = 0;
       for (const std::vector<Work>& part : timer.team().parts) {
         const Footprint& own = part[member].footprint;
-        const StepLimits limits = limits_for_context(job.needed_context(), placement.step_tokens, own.window, job.batch);
+        const StepLimits limits =
+            limits_for_context(job.needed_context(), placement.step_tokens, own.window, job.batch);
         held.push_back(static_cast<double>(own.weights + own.cache_bytes(limits)) / memory);
         activations = std::max(activations, static_cast<double>(own.activation_bytes(limits)) / memory);
       }
@@ -188,7 +190,8 @@ class Arranger {
         const double fullness = costs[stage].fullness(held);
         return cost_of(costs[stage], held) + (fullness > 1 ? kOverflow * (fullness - 1) * fullness : 0);
       });
-      for (size_t i = 0; i < stages; ++i) placement.plan.stages[i].layers = Range{cuts[i], cuts[i + 1]}.shifted(layers.begin);
+      for (size_t i = 0; i < stages; ++i)
+        placement.plan.stages[i].layers = Range{cuts[i], cuts[i + 1]}.shifted(layers.begin);
       return with_best_chunk(placement);
     };
     Candidate best = cut([&](const StageCosts& stage, Range held) {

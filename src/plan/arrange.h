@@ -1,4 +1,5 @@
-// Given the nodes, the count of stages and the placement of experts: the shares, the layers of each stage and the chunk.
+// Given the nodes, the count of stages and the placement of experts: the shares, the layers of each stage and the
+// chunk.
 #pragma once
 
 #include "plan/search.h"

@@ -72,7 +72,8 @@ void add_nodes(Hardware& hardware, const Json& object, const std::string& place)
     }
   }
   const size_t count = entry->count("count", 1);
-  if (hardware.nodes.size() + count > kMostNodes) fail("{}: this makes more than the limit of {} nodes", place, kMostNodes);
+  if (hardware.nodes.size() + count > kMostNodes)
+    fail("{}: this makes more than the limit of {} nodes", place, kMostNodes);
   hardware.nodes.insert(hardware.nodes.end(), count, node);
 }
 
@@ -116,7 +117,7 @@ void add_pair(Hardware& hardware, const Json& object, const std::string& place) 
 
 }  // namespace
 
-Hardware parse_cluster_file(std::string_view text, const std::string& source) {
+Hardware parse_cluster_file(std::string_view text, const std::string& source, size_t nodes) {
   if (const Config file = Config::parse(text, source); file.count("version", kVersion) != kVersion) {
     file.refuse("version", fmt::format("this yoke reads version {}; use a newer one", kVersion));
   }
@@ -128,16 +129,24 @@ Hardware parse_cluster_file(std::string_view text, const std::string& source) {
     add_nodes(hardware, node, fmt::format("{}: nodes[{}]", source, index++));
   }
   if (hardware.nodes.empty()) top->refuse("nodes", "expected at least one");
-  share_out_buses(hardware);
+  if (file.at("nodes").size() == 1 && nodes > hardware.nodes.size())
+    hardware.nodes.resize(nodes, NodeModel(hardware.nodes[0]));
+  if (nodes > hardware.nodes.size()) {
+    fail<UsageError>("{} nodes were asked for, but {} describes {}", nodes, source, hardware.nodes.size());
+  }
 
   if (top->has("link")) {
     hardware.link = read_link({file.at("link"), source + ": link", kLinkKeys});
   } else if (hardware.nodes.size() > 1) {
     top->refuse("link", R"(several nodes need one, like {"collective_us": 50, "gbs": 8, "cables": 2})");
   }
-  if (!top->has("pairs")) return hardware;
-  index = 0;
-  for (const Json& pair : list_at(file, "pairs", top)) add_pair(hardware, pair, fmt::format("{}: pairs[{}]", source, index++));
+  if (top->has("pairs")) {
+    for (const Json& pair : list_at(file, "pairs", top)) {
+      add_pair(hardware, pair, fmt::format("{}: pairs[{}]", source, hardware.pairs.size()));
+    }
+  }
+  if (nodes != 0) hardware.nodes.resize(nodes);
+  share_out_buses(hardware);
   return hardware;
 }
 

@@ -8,7 +8,8 @@
 
 namespace yoke {
 
-// Errors name `source` and the key at fault.
-Hardware parse_cluster_file(std::string_view text, const std::string& source);
+// Errors name `source` and the key at fault. With `nodes`, it gives the first so many; a file with a single entry in
+// its list of nodes stands for any number of them.
+Hardware parse_cluster_file(std::string_view text, const std::string& source, size_t nodes = 0);
 
 }  // namespace yoke

@@ -10,7 +10,7 @@ namespace {
 
 // A longer message moves only while its receiver waits for it, and holds up its sender until then.
 constexpr double kBufferedBytes = 2e6;
-// Of a long prompt's chunks only so many for each stage are timed, spread evenly, and they stand for the rest.
+// Of a long prompt's chunks only so many for each stage are timed, spread over the prompt, and stand for the rest.
 constexpr size_t kTimedChunksPerStage = 4, kFewestTimedChunks = 16;
 
 class Pipeline {
@@ -31,18 +31,23 @@ class Pipeline {
     std::vector<Progress> progress(stages_.size());
     std::vector<double> finishes;
     for (size_t i = 0; i < timed; ++i) {
-      const size_t index = timed == 1 ? 0 : (i * (chunks - 1) + (timed - 1) / 2) / (timed - 1);
-      const StepShape step = prefill_step(job_, {index * chunk, std::min((index + 1) * chunk, tokens)});
+      size_t first = (i + 1 == timed ? chunks - 1 : i) * chunk;
+      if (timed < chunks && i != 0 && i + 1 != timed && chunk < job_.prompt_tokens) {
+        first = (job_.prompt_tokens - chunk) * (2 * i - 1) / (2 * (timed - 2));
+      }
+      const StepShape step = prefill_step(job_, {first, std::min(first + chunk, tokens)});
       finishes.push_back(pass_chunk(step, i == 0, i + 1 == timed, progress));
     }
     // The untimed chunks follow at the mean interval of those between the first and the last.
     double total = finishes.back();
     if (chunks > timed) {
-      total += (finishes[timed - 2] - finishes[0]) * static_cast<double>(chunks - timed) / static_cast<double>(timed - 2);
+      total +=
+          (finishes[timed - 2] - finishes[0]) * static_cast<double>(chunks - timed) / static_cast<double>(timed - 2);
     }
     const TimeSpent& busiest = std::ranges::max_element(progress, {}, &Progress::busy_s)->busy;
     TimeSpent time;
-    time.add(busiest, std::min(static_cast<double>(chunks) / static_cast<double>(timed), total / busiest.total()));
+    const double never_idle = total / busiest.total(), each = static_cast<double>(chunks) / static_cast<double>(timed);
+    time.add(busiest, stages_.size() == 1 ? never_idle : std::min(each, never_idle));
     if (stages_.size() > 1) time[Cause::other_stages] = std::max(total - time.total(), 0.0);
     return time;
   }

@@ -21,14 +21,16 @@ std::string shortage(const Problem& problem, const Candidate& candidate) {
   return fmt::format("{} {} {} for weights and a context of {} tokens{}, and the memory is {}",
                      problem.hardware.label(node), is_alone ? "needs" : "and the nodes that share its memory need",
                      format_byte_size(memory.pool_need), job.needed_context(),
-                     job.batch == 1 ? "" : fmt::format(" in {} sequences", job.batch), format_byte_size(memory.available));
+                     job.batch == 1 ? "" : fmt::format(" in {} sequences", job.batch),
+                     format_byte_size(memory.available));
 }
 
 std::string refusal(const Problem& problem, const Candidate& nearest) {
   const RankMemory& memory = nearest.estimate.memory[nearest.estimate.fullest_rank()];
   const uint64_t excess = memory.pool_need - memory.available;
   std::vector<std::string_view> remedies;
-  if (problem.wishes.step_tokens != 0 && excess < memory.activations) remedies.emplace_back("a smaller --prefill-step-size");
+  if (problem.wishes.step_tokens != 0 && excess < memory.activations)
+    remedies.emplace_back("a smaller --prefill-step-size");
   if (excess < memory.cache) remedies.emplace_back("a shorter context or a smaller batch");
   if (!problem.wishes.shares.empty()) remedies.emplace_back("other --shares");
   remedies.emplace_back("fewer bits with --quantize");
@@ -68,7 +70,9 @@ std::string slowness(const Problem& problem, size_t node, const std::vector<size
 
 void add_unused_nodes(std::string& text, const Problem& problem, const std::vector<Candidate>& candidates) {
   const Candidate& best = candidates.front();
-  const auto uses = [](const Candidate& each, size_t node) { return std::ranges::count(each.placement.nodes, node) != 0; };
+  const auto uses = [](const Candidate& each, size_t node) {
+    return std::ranges::count(each.placement.nodes, node) != 0;
+  };
   std::vector<std::string> labels;
   size_t example = 0;
   for (size_t node = 0; node < problem.hardware.nodes.size(); ++node) {
@@ -118,7 +122,8 @@ std::string explain(const Problem& problem, const std::vector<Candidate>& candid
   std::string text = fmt::format("Prefill is limited by {}, and decode by {}.", name_of(best.estimate.prefill.limit()),
                                  name_of(best.estimate.decode.limit()));
   const auto rival = std::ranges::find_if(candidates.begin() + 1, candidates.end(), [&](const Candidate& each) {
-    return best.placement.nodes.size() == problem.hardware.nodes.size() || each.placement.nodes.size() <= best.placement.nodes.size();
+    return best.placement.nodes.size() == problem.hardware.nodes.size() ||
+           each.placement.nodes.size() <= best.placement.nodes.size();
   });
   if (rival != candidates.end()) text += fmt::format(" Of the others, {}.", comparison(problem, best, *rival));
   add_unused_nodes(text, problem, candidates);

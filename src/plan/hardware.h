@@ -39,9 +39,9 @@ struct NodeSpeed {
   // A curve covers its kernel's reading too. A format without one takes that of another with the same codes.
   std::vector<ProductSpeed> products;
   RateCurve attention, recurrence;
-  double attention_flops_per_s = 0;  // For a node without that curve.
-  double row_bytes_per_s = 0;        // Of the FP32 inputs and outputs of norms, gates and the like.
-  double sum_bytes_per_s = 0;        // Of the FP32 values of an all-sum: rounding, adding and copying them.
+  double attention_flops_per_s = 0;    // For a node without that curve.
+  double row_bytes_per_s = 0;          // Of the FP32 inputs and outputs of norms, gates and the like.
+  double sum_bytes_per_s = 0;          // Of the FP32 values of an all-sum: rounding, adding and copying them.
   double operation_s = 0, step_s = 0;  // Fixed costs: of each operation of a Program but its exchanges, and of a Step.
 
   void fields(auto& visit) {
@@ -83,8 +83,8 @@ struct Hardware {
     LinkModel link;
   };
   std::vector<NodeModel> nodes;
-  LinkModel link;           // Between any two nodes,
-  std::vector<Pair> pairs;  // except these.
+  LinkModel link;                    // Between any two nodes,
+  std::vector<Pair> pairs;           // except these.
   bool allows_mixed_layouts = true;  // Several stages of several ranks, which MLX's collectives cannot run.
 
   const LinkModel& link_between(size_t one, size_t other) const;

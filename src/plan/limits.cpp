@@ -73,7 +73,8 @@ std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std:
 }  // namespace
 
 StepLimits limits_for_context(size_t context, size_t chunk, size_t window, size_t sequences) {
-  return limits_for(divide_up(context, kPageTokens), context, std::min(chunk, context * sequences), window, {sequences});
+  return limits_for(divide_up(context, kPageTokens), context, std::min(chunk, context * sequences), window,
+                    {sequences});
 }
 
 StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t stages, const Workload& workload,

@@ -36,9 +36,10 @@ void check_wishes(const ModelWork& model, const Hardware& hardware, const Wishes
   const size_t nodes = hardware.nodes.size(), stages = std::max<size_t>(named_stages(wishes, nodes), 1);
   check_layout({nodes, stages, wishes.shares}, model.shape());
   if (is_mixed(nodes, stages) && !hardware.allows_mixed_layouts) {
-    fail<UsageError>("{} stages on {} nodes need collectives within a stage, which these nodes cannot form; use --tensor "
-                     "or --pipeline",
-                     stages, nodes);
+    fail<UsageError>(
+        "{} stages on {} nodes need collectives within a stage, which these nodes cannot form; use --tensor "
+        "or --pipeline",
+        stages, nodes);
   }
 }
 
@@ -86,7 +87,8 @@ std::set<Nodes> sets_of_nodes(const Problem& problem) {
   std::set<Nodes> sets;
   for (const Nodes& order : orders_of_joining(problem)) {
     for (size_t count = std::max<size_t>(required, 1); count <= order.size(); ++count) {
-      if (count > kEveryCountUpTo && !std::has_single_bit(count) && count != required && count != order.size()) continue;
+      if (count > kEveryCountUpTo && !std::has_single_bit(count) && count != required && count != order.size())
+        continue;
       Nodes nodes(order.begin(), order.begin() + static_cast<ptrdiff_t>(count));
       std::ranges::sort(nodes);
       sets.insert(std::move(nodes));

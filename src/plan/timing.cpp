@@ -81,7 +81,17 @@ Varying later_of(Varying one, Varying other) {
 struct MemberTime {
   TimeSpent mean;
   double variance = 0;
+  double visit_s = 0;  // What one more token at one of its experts adds.
 };
+
+// The mean time of the last of `members`, given what it is for normal variables. Counts of visits have a longer tail,
+// which the Cornish-Fisher expansion adds as a sixth of a visit for each unit by which the squared score exceeds one.
+double with_skew(Varying last, const MemberTime& slowest, size_t members) {
+  if (slowest.variance == 0) return last.mean;
+  const double lead = last.mean - slowest.mean.total();
+  const double squared_score = (last.variance + lead * lead) / slowest.variance;
+  return last.mean + slowest.visit_s * std::clamp(squared_score - 1, 0.0, std::log(real(members))) / 6;
+}
 
 void add_experts(MemberTime& time, const ExpertWork& experts, double tokens, const NodeSpeed& speed) {
   const double all = real(experts.all), chance = real(experts.chosen) / all;
@@ -91,8 +101,10 @@ void add_experts(MemberTime& time, const ExpertWork& experts, double tokens, con
   // The ranks' visits have a fixed total. Their differences, which decide who is last, are those of independent counts
   // with this variance, relative to the square of the mean.
   const double variance = (all - real(experts.chosen)) / (all - 1) / (chance * tokens * real(experts.held));
-  const double deviation = experts_time(experts, chance * (1 + std::sqrt(variance)), tokens, speed).total() - usual.total();
+  const double deviation =
+      experts_time(experts, chance * (1 + std::sqrt(variance)), tokens, speed).total() - usual.total();
   time.variance += deviation * deviation;
+  time.visit_s = deviation * std::sqrt(variance);
 }
 
 MemberTime stretch_time(const Stretch& stretch, const StepShape& step, const NodeSpeed& speed) {
@@ -180,16 +192,16 @@ TimeSpent StageTimer::part_time(size_t part, const StepShape& step, bool others_
   const std::vector<Work>& works = team_.parts[part];
   TimeSpent time;
   for (size_t index = 0; index < works.front().stretches.size(); ++index) {
-    TimeSpent slowest;
+    MemberTime slowest;
     Varying last;
     for (size_t member = 0; member < members_.size(); ++member) {
       const NodeSpeed& speed = others_work ? *members_[member].among_stages : *members_[member].in_team;
       const MemberTime own = stretch_time(works[member].stretches[index], step, speed);
       const Varying varying{own.mean.total(), own.variance};
       last = member == 0 ? varying : later_of(last, varying);
-      if (varying.mean > slowest.total()) slowest = own.mean;
+      if (varying.mean > slowest.mean.total()) slowest = own;
     }
-    if (slowest.total() > 0) time.add(slowest, last.mean / slowest.total());
+    if (last.mean > 0) time.add(slowest.mean, with_skew(last, slowest, members_.size()) / slowest.mean.total());
     time.add(exchange_time(works.front().stretches[index].exchange, step));
   }
   return time;

@@ -94,8 +94,8 @@ class WorkCounter {
   }
 
   void add_kernel(Stretch& stretch, const op::Attention& attention) const {
-    stretch.attention.push_back({attention.window, program_[attention.queries].width,
-                                 2 * program_[attention.keys].width * (precise_ ? 4 : 2)});
+    stretch.attention.push_back(
+        {attention.window, program_[attention.queries].width, 2 * program_[attention.keys].width * (precise_ ? 4 : 2)});
   }
 
   void add_kernel(Stretch& stretch, const op::DeltaRule& rule) const {

@@ -1,0 +1,14 @@
+// What `yoke plan` prints.
+#pragma once
+
+#include <string>
+
+#include "base/json_fwd.h"
+#include "plan/search.h"
+
+namespace yoke::cli {
+
+std::string plan_as_text(const Choice& choice, const Hardware& hardware, const Job& job);
+Json plan_as_json(const Choice& choice, const Hardware& hardware, const Job& job);
+
+}  // namespace yoke::cli
