@@ -12,7 +12,7 @@ namespace yoke::cli {
 namespace {
 
 constexpr size_t kMostTokens = 1 << 24, kLarge = 1 << 20;
-constexpr size_t kUsualPrompt = 512, kUsualReply = 128;  // As in `yoke benchmark`.
+constexpr size_t kUsualPrompt = 512, kUsualReply = 128;
 
 // A checkpoint at hand gives its formats exactly. Of any other model only the config is read, which names them.
 ModelSource locate_config(const std::string& model, bool random_weights) {
