@@ -1,5 +1,7 @@
 #include "checkpoint/config.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 
@@ -8,6 +10,9 @@
 
 namespace yoke {
 namespace {
+
+// Models compute in FP32, where the product or quotient of two such numbers is still neither zero nor infinite.
+constexpr double kLargestNumber = 1e18;
 
 template <class T>
 std::optional<std::vector<T>> list_of(const Json* value, bool (Json::*has_type)() const noexcept) {
@@ -21,25 +26,32 @@ std::optional<std::vector<T>> list_of(const Json* value, bool (Json::*has_type)(
   return list;
 }
 
+// The keys are sorted, because a quantisation config may have one for each of a hundred thousand modules.
+const Json* find_member(const Json& object, std::string_view key) {
+  const auto& members = object.get_ref<const Json::object_t&>();
+  const auto found = std::ranges::partition_point(members, [&](const auto& member) { return member.first < key; });
+  return found != members.end() && found->first == key ? &found->second : nullptr;
+}
+
 }  // namespace
 
 Config::Config(std::shared_ptr<const Json> object, std::string source, std::string prefix)
     : object_(std::move(object)), source_(std::move(source)), prefix_(std::move(prefix)) {}
 
 Config Config::parse(std::string_view text, const std::string& source) {
-  auto object = std::make_shared<const Json>(parse_json(text, source));
+  auto object = std::make_shared<const Json>(parse_sorted_json(text, source));
   if (!object->is_object()) fail("{} holds a JSON {}; expected an object", source, object->type_name());
   return {std::move(object), source, ""};
 }
 
 const Json* Config::find(std::string_view key) const {
-  const auto found = object_->find(key);
-  return found == object_->end() || found->is_null() ? nullptr : &*found;
+  const Json* member = find_member(*object_, key);
+  return member == nullptr || member->is_null() ? nullptr : member;
 }
 
 bool Config::has(std::string_view key) const { return find(key) != nullptr; }
 
-bool Config::is_null(std::string_view key) const { return object_->contains(key) && !has(key); }
+bool Config::is_null(std::string_view key) const { return find_member(*object_, key) != nullptr && !has(key); }
 
 bool Config::has_section(std::string_view key) const { return has(key) && find(key)->is_object(); }
 
@@ -74,12 +86,14 @@ double Config::number(std::string_view key, std::optional<double> fallback) cons
   const Json* value = find(key);
   if (value == nullptr && fallback) return *fallback;
   if (value == nullptr || !value->is_number()) refuse(key, "expected a number");
+  if (std::abs(value->get<double>()) > kLargestNumber) refuse(key, "expected a number from -1e18 to 1e18");
   return value->get<double>();
 }
 
 double Config::positive(std::string_view key, std::optional<double> fallback) const {
   const double value = number(key, fallback);
   if (value <= 0) refuse(key, "expected a number above 0");
+  if (value < 1 / kLargestNumber) refuse(key, "expected a number of at least 1e-18");
   return value;
 }
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 #include "models/families/families.h"
@@ -32,6 +34,18 @@ constexpr std::array kFamilies = {
     Family{"qwen3_moe", make_qwen3_moe},
 };
 
+// A rank gets its share in a message.
+void check_share(const Share& share, const ModelShape& shape) {
+  constexpr size_t kMostRanks = 1 << 16;
+  const double total = std::reduce(share.proportions.begin(), share.proportions.end());
+  const bool has_proportions = share.proportions.size() == share.team.size() && std::isnormal(total) &&
+                               std::ranges::none_of(share.proportions, [](double each) { return each < 0; });
+  if (!share.team.contains(share.rank) || !has_proportions || share.layers.end > shape.layers ||
+      std::max({share.team.end, share.previous_team.end, share.next_team.end}) > kMostRanks) {
+    fail("the share of rank {} is malformed; run the same yoke on every machine", share.rank);
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Model> make_model(const Config& config, const WeightSource& weights) {
@@ -43,8 +57,9 @@ std::unique_ptr<Model> make_model(const Config& config, const WeightSource& weig
 }
 
 Program build_program(const Model& model, const WeightSource& weights, const Share& share) {
-  ProgramBuilder builder(weights, share);
   const ModelShape& shape = model.shape();
+  check_share(share, shape);
+  ProgramBuilder builder(weights, share);
   Value stream = share.is_first_stage() ? model.embed(builder) : builder.receive_from_previous_stage(shape.hidden);
   for (size_t index = share.layers.begin; index < share.layers.end; ++index) {
     stream = model.layer(builder, index, stream);

@@ -5,7 +5,7 @@
 namespace yoke::server {
 
 // JSON within the limit on bytes can still cost gigabytes as a tree, or hours: objects keep the order of their keys,
-// so one with n of them takes n^2 / 2 comparisons to read. This adds up the texts of one request.
+// so finding each of n keys takes n^2 / 2 comparisons. This adds up the texts of one request.
 class ParsingCost {
  public:
   // Throws a UsageError once the sum is past a limit.

@@ -76,6 +76,10 @@ Rotation read_rotation(const Config& config, size_t dimensions, double default_t
   } else if (type != "default") {
     rope.refuse(type_key(rope), "yoke implements default, linear, llama3 and yarn");
   }
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  if (!is_finite(rotation.amplitude) || !std::ranges::all_of(rotation.frequencies, is_finite)) {
+    rope.refuse(type_key(rope), "with this rope_theta and these factors, its rotation is not finite");
+  }
   return rotation;
 }
 

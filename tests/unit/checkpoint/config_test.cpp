@@ -67,12 +67,24 @@ TEST(Config, WhatAFamilyCannotRunIsRefusedByName) {
            {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5"},
            {R"("rope_scaling": {"type": "longrope"})", "rope_scaling.type is \"longrope\""},
            {R"("rope_parameters": {"rope_type": "yarn"})", "rope_parameters.factor is missing"},
+           {R"("rms_norm_eps": 1e-320)", "expected a number of at least 1e-18"},
+           {R"("rope_theta": 1e39)", "expected a number from -1e18 to 1e18"},
+           {R"("rope_theta": 1, "rope_scaling": {"type": "yarn", "factor": 2})", "its rotation is not finite"},
            {R"("layer_types": ["full_attention"])", R"(layer_types is ["full_attention"]; expected)"},
            {R"("layer_types": ["full_attention", "mamba"])", "mamba"},
            {R"("torch_dtype": "int8")", "torch_dtype is \"int8\""}}) {
     std::string text = tiny_configs()[1];
     text.insert(text.size() - 1, ", " + setting);  // Of two equal keys, the later one counts.
     EXPECT_FAILURE(RandomModel{text}, message);
+  }
+}
+
+TEST(Model, RefusesAShareThatNoPlanCouldHold) {
+  const RandomModel tiny(tiny_configs()[1]);
+  for (const Share& share :
+       {Share{.rank = 1}, Share{.layers = {0, 3}}, Share{.team = {0, 2}}, Share{.proportions = {0}},
+        Share{.team = {0, 2}, .proportions = {2, -1}}, Share{.next_team = {1, SIZE_MAX}}}) {
+    EXPECT_FAILURE(tiny.program(share), "is malformed");
   }
 }
 
