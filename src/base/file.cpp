@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -16,8 +17,9 @@
 namespace yoke {
 namespace {
 
-Descriptor open_for_reading(const std::filesystem::path& path) {
-  Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+Descriptor open_for_reading(const std::filesystem::path& path, int flags = 0) {
+  if (path.native().find('\0') != std::string::npos) fail("cannot open {:?}: its name has a zero byte", path.string());
+  Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | flags));
   if (descriptor.number() < 0) fail("cannot open {}: {}", path.string(), system_error_text());
   return descriptor;
 }
@@ -49,6 +51,16 @@ std::string utf8_from_utf16(std::string_view bytes, bool big_endian, std::string
   return text;
 }
 
+// In Latin script, every other byte of it is zero. It would pass for UTF-8.
+bool seems_utf16(std::string_view bytes) {
+  constexpr size_t kSampleBytes = 256;
+  const std::string_view sample = bytes.substr(0, kSampleBytes);
+  std::array<size_t, 2> zeros{};
+  for (size_t i = 0; i < sample.size(); ++i) zeros[i % 2] += sample[i] == '\0' ? 1 : 0;
+  const auto [fewer, more] = std::minmax(zeros[0], zeros[1]);
+  return bytes.size() % 2 == 0 && more - fewer > 1 + sample.size() / 8;
+}
+
 }  // namespace
 
 Descriptor::~Descriptor() {
@@ -57,7 +69,8 @@ Descriptor::~Descriptor() {
 
 std::string system_error_text() { return std::generic_category().message(errno); }
 
-InputFile::InputFile(const std::filesystem::path& path) : path_(path), descriptor_(open_for_reading(path)) {
+// Opening a named pipe would otherwise wait for a writer.
+InputFile::InputFile(const std::filesystem::path& path) : path_(path), descriptor_(open_for_reading(path, O_NONBLOCK)) {
   struct stat status{};
   if (::fstat(descriptor_.number(), &status) != 0 || !S_ISREG(status.st_mode)) {
     fail("{} is not a regular file", path.string());
@@ -139,6 +152,7 @@ std::string decode_text(std::string bytes, std::string_view source) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
     return utf8_from_utf16(std::string_view(bytes).substr(2), bytes[0] == '\xFE', source);
   }
+  if (seems_utf16(bytes)) fail("{} seems to be UTF-16 text without a byte-order mark; save it as UTF-8", source);
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
   require_utf8(bytes, source);
   return bytes;

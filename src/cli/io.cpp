@@ -10,6 +10,17 @@
 #include "base/json.h"
 
 namespace yoke::cli {
+namespace {
+
+bool has_only_windows_line_ends(std::string_view text) {
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_stray_return = text[i] == '\r' && !text.substr(i).starts_with("\r\n");
+    if (is_stray_return || (text[i] == '\n' && (i == 0 || text[i - 1] != '\r'))) return false;
+  }
+  return true;
+}
+
+}  // namespace
 
 void reserve_standard_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
@@ -27,8 +38,10 @@ void print(std::string_view text) {
 void print_json(const Json& object) { print(dump_json(object) + '\n'); }
 
 std::string read_text_input(const std::string& path) {
-  if (path != "-") return read_text_file(path);
-  return decode_text(read_to_end(STDIN_FILENO, "standard input"), "standard input");
+  if (path == "-") return decode_text(read_to_end(STDIN_FILENO, "standard input"), "standard input");
+  std::string text = read_text_file(path);
+  if (has_only_windows_line_ends(text)) std::erase(text, '\r');
+  return text;
 }
 
 std::string read_template_file(const std::string& path) {

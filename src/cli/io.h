@@ -14,7 +14,8 @@ void reserve_standard_streams();
 void print(std::string_view text);
 void print_json(const Json& object);
 
-// The text of a file, or of standard input for "-".
+// The text of a file, or of standard input for "-". A file whose lines all end in CRLF reads as if they ended in LF.
+// Mixed line ends are no editor's doing, so they are kept, as are those of standard input.
 std::string read_text_input(const std::string& path);
 
 // The value of --chat-template. No path gives an empty text.

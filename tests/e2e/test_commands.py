@@ -179,6 +179,14 @@ def test_files_as_editors_save_them(model, tmp_path, mark, encoding):
     assert output_of(*chat, stdin=save("Grüße\r\n東京\r\n").read_bytes()) == output_of(*chat, stdin="Grüße\n東京\n")
 
 
+def test_windows_line_ends_give_the_same_prompt_unless_they_are_meant(model, tmp_path):
+    path, tokenize = tmp_path / "prompt.txt", ["tokenize", "--model", model.folder, "--file"]
+    for saved, read in [("a\r\n\r\nb\r\n", "a\n\nb\n"), ("a\r\nb\n", "a\r\nb\n"), ("a\rb\r\n", "a\rb\r\n")]:
+        path.write_bytes(saved.encode("utf-16"))
+        assert json_of(*tokenize, path)["text"] == read
+        assert json_of(*tokenize, "-", stdin=saved)["text"] == saved
+
+
 def test_text_that_is_not_unicode_is_refused(model, tmp_path):
     path = tmp_path / "prompt.txt"
     path.write_bytes("café".encode("latin-1"))

@@ -71,6 +71,7 @@ TEST(Utf8, NamesThePlaceOfAFault) {
 TEST(DecodeText, ReadsWhatEditorsSave) {
   EXPECT_EQ(decode_text("", "f"), "");
   EXPECT_EQ(decode_text("é\r\n", "f"), "é\r\n");
+  EXPECT_EQ(decode_text("a\0b\0\0c"s, "f"), "a\0b\0\0c"s);
   EXPECT_EQ(decode_text("\xEF\xBB\xBFé", "f"), "é");
   EXPECT_EQ(decode_text("\xFF\xFE", "f"), "");
   EXPECT_EQ(decode_text("\xFF\xFEx\0\xAC\x20\x3D\xD8\x00\xDE"s, "f"), "x€😀");
@@ -85,6 +86,8 @@ TEST(DecodeText, RefusesTheRest) {
       {"\xFF\xFE\x3D\xD8", "half a surrogate pair at offset 2"},
       {"\xFF\xFEx\0\x00\xDE\x3D\xD8"s, "half a surrogate pair at offset 4"},
       {"caf\xE9", "not UTF-8"},
+      {"H\0i\0!\0"s, "UTF-16 text without a byte-order mark"},
+      {"\0c\0l\0\xE9"s, "UTF-16 text without a byte-order mark"},
   };
   for (const auto& entry : messages) EXPECT_THAT([&] { decode_text(entry.first, "f"); }, fails_with(entry.second));
 }
@@ -106,6 +109,12 @@ TEST(Json, ReadsPythonsNonFiniteNumbersAsStrings) {
 TEST(Json, KeepsOrSortsKeys) {
   EXPECT_EQ(dump_json(parse_json(R"({"b":1,"a":2})", "f")), R"({"b":1,"a":2})");
   EXPECT_EQ(parse_sorted_json(R"({"b":1,"a":2})", "f").dump(), R"({"a":2,"b":1})");
+}
+
+TEST(Json, BuildsTheTreeThatTheLibraryDoes) {
+  const std::string text = R"({"b": [1, -2, 3.5, [], {}, [{"": null}]], "a": {"x": true, "y": "é", "x": [0]}, "b": 7})";
+  EXPECT_EQ(dump_json(parse_json(text, "f")), Json::parse(text).dump());
+  EXPECT_EQ(parse_json("18446744073709551615", "f"), UINT64_MAX);
 }
 
 TEST(Json, NamesTheSourceOfAFault) {

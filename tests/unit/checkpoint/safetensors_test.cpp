@@ -1,5 +1,7 @@
 #include "checkpoint/safetensors.h"
 
+#include <sys/stat.h>
+
 #include <unistd.h>
 
 #include <fstream>
@@ -142,6 +144,9 @@ TEST_F(Safetensors, AnIndexMustMatchItsShards) {
   for (const fs::path& shard : {".." / folder.filename() / "one", folder / "one"}) {
     EXPECT_FAILURE(open_index(R"({"weight_map": {"a": ")" + shard.string() + "\"}}"), "outside its folder");
   }
+  EXPECT_FAILURE(open_index(R"({"weight_map": {"a": "one\u0000two"}})"), "its name has a zero byte");
+  ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
+  EXPECT_FAILURE(open_index(R"({"weight_map": {"a": "pipe"}})"), "pipe is not a regular file");
 }
 
 }  // namespace
