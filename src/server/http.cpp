@@ -4,6 +4,7 @@
 #include <httplib.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -19,6 +20,35 @@ using Verdict = httplib::Server::HandlerResponse;
 constexpr time_t kIdleSeconds = 10;  // Longer than the usual clients keep a connection, so that they close it first.
 constexpr time_t kReadSeconds = 30;
 constexpr time_t kWriteSeconds = 300;
+
+// For the bodies of all connections together. The beginning of each is not counted, so that large requests cannot keep
+// usual ones out.
+constexpr size_t kMaxHeldBodyBytes = 8 * kMaxBodyBytes, kUncountedBodyBytes = 256 << 10;
+
+// One body's part of that limit. It counts what has arrived, since a client may claim a length and send nothing.
+class BodyShare {
+ public:
+  explicit BodyShare(std::atomic<size_t>& held_bytes) : held_bytes_(held_bytes) {}
+  BodyShare(const BodyShare&) = delete;
+  BodyShare& operator=(const BodyShare&) = delete;
+  ~BodyShare() { release(); }
+
+  // Returns false, and holds nothing, if there is no room.
+  bool grow_to(size_t body_bytes) {
+    if (body_bytes <= kUncountedBodyBytes) return true;
+    const size_t more = body_bytes - kUncountedBodyBytes - bytes_;
+    bytes_ += more;
+    if ((held_bytes_ += more) <= kMaxHeldBodyBytes) return true;
+    release();
+    return false;
+  }
+
+ private:
+  void release() { held_bytes_ -= std::exchange(bytes_, 0); }
+
+  std::atomic<size_t>& held_bytes_;
+  size_t bytes_ = 0;
+};
 
 // Counts things in progress, so that their end can be awaited.
 class Tally {
@@ -90,6 +120,10 @@ std::string reason_for(int status) {
   if (status == httplib::PayloadTooLarge_413) {
     return fmt::format("the request's body is past the limit of {} MiB", kMaxBodyBytes >> 20);
   }
+  if (status == httplib::TooManyRequests_429) {
+    return fmt::format("the bodies of the requests now arriving are past the limit of {} MiB in all; try again shortly",
+                       kMaxHeldBodyBytes >> 20);
+  }
   if (status == httplib::UnsupportedMediaType_415) return "the request's body is compressed or a form; send plain JSON";
   return fmt::format("the request could not be read as HTTP: {}", httplib::status_message(status));
 }
@@ -111,6 +145,7 @@ struct HttpServer::Parts {
 
   HttpHandler& handler;
   Tally connections, responses;
+  std::atomic<size_t> held_body_bytes = 0;
   Listener listener;
   int port = 0;
   std::thread accepting;
@@ -148,12 +183,21 @@ struct HttpServer::Parts {
       return;
     }
     HttpRequest whole = head_of(request);
+    BodyShare share(held_body_bytes);
+    bool has_room = true;
+    // A body without room is still read to its end, or its client would get a reset and not the refusal.
     const auto append = [&](const char* bytes, size_t count) {
-      whole.body.append(bytes, count);
+      has_room = has_room && share.grow_to(whole.body.size() + count);
+      if (has_room) whole.body.append(bytes, count);
+      if (!has_room) std::string().swap(whole.body);
       return true;
     };
     if (!read(append)) {
       response.status = std::max<int>(response.status, httplib::BadRequest_400);
+      return;
+    }
+    if (!has_room) {
+      response.status = httplib::TooManyRequests_429;
       return;
     }
     const Tally::Entry entry = responses.enter();

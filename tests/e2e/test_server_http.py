@@ -182,6 +182,27 @@ def test_broken_and_oversized_requests_harm_nobody_else(server):
     assert json.load(bystander.getresponse())["choices"][0]["message"]["content"].startswith("undisturbed")
 
 
+def test_bodies_have_a_limit_in_all_which_spares_small_ones(server):
+    large = json.dumps({"messages": HELLO}).encode().ljust(32 * 2**20)
+    with contextlib.ExitStack() as stack:
+        for _ in range(8):
+            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), HANG_GUARD_S))
+            stalled.sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: {len(large)}\r\n\r\n".encode() + large[:-1])
+        wait_until(lambda: unread_bytes(server.port) == 0, "the server holds the bodies")
+        refused = server.fetch(CHAT, large)
+        assert (refused.status, refused.headers["retry-after"]) == (429, "1") and b"256 MiB" in refused.body
+        assert server.json(CHAT, {"messages": HELLO})
+    wait_until(lambda: server.read_log().count(" 400: ") == 8, "the stalled requests have ended")
+    assert server.json(CHAT, large)
+
+
+def unread_bytes(port):
+    """In the kernel's queues, at both ends of the connections to a port."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    queues = [row[4] for row in rows if f"0100007F:{port:04X}" in row[1:3]]
+    return sum(int(count, 16) for queue in queues for count in queue.split(":"))
+
+
 def test_a_large_request_is_not_multiplied_in_memory(server):
     def peak_bytes():
         return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.head.pid}/status").read_text())[1]) * 1024
