@@ -1,7 +1,10 @@
 #include "cluster/shipping/protocol.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+
+#include "checkpoint/dialects/quantization_config.h"
 
 namespace yoke::shipping {
 namespace {
@@ -21,11 +24,24 @@ Message decode(std::string_view bytes) {
   return message;
 }
 
+bool is_known(WeightFormat format) {
+  constexpr std::array kFixed = {kF32, kF16, kBf16, kFp8, kBlockFp8, kMxfp8, kNvfp4, kMxfp4};
+  if (!format.has_biases()) return std::ranges::count(kFixed, format) != 0;
+  return is_affine_width(format.bits) && is_affine_group(format.group) && WeightFormat{format.scale}.is_plain();
+}
+
+// Such that no count of its bytes or bits can overflow.
+bool has_sane_shape(const WeightSpec& weight) {
+  double values = 1;
+  for (const size_t extent : weight.shape) values *= static_cast<double>(extent);
+  return !weight.shape.empty() && values < 0x1p56;
+}
+
 bool lies_in_its_weight(const Piece& piece, const Catalog& catalog) {
   if (piece.weight >= catalog.weights.size()) return false;
-  const WeightSpec& spec = catalog.weights[piece.weight].spec;
-  return !spec.shape.empty() && !piece.rows.empty() && piece.rows.end <= spec.rows() && !piece.columns.empty() &&
-         piece.columns.end <= spec.columns();
+  const auto& [spec, format] = catalog.weights[piece.weight];
+  return !piece.rows.empty() && piece.rows.end <= spec.rows() && !piece.columns.empty() &&
+         piece.columns.end <= spec.columns() && piece.columns.begin % format.column_unit() == 0;
 }
 
 template <class T>
@@ -47,8 +63,12 @@ std::string encode(const FromRank& message) { return to_wire(kProtocolVersion, m
 FromHead decode_from_head(std::string_view bytes) {
   auto message = decode<FromHead>(bytes);
   if (const auto* catalog = std::get_if<Catalog>(&message)) {
-    for (const Piece& piece : catalog->pieces) {
-      if (!lies_in_its_weight(piece, *catalog)) fail("the head's list of weights is malformed");
+    const auto is_sound = [](const ListedWeight& weight) {
+      return is_known(weight.format) && has_sane_shape(weight.spec);
+    };
+    const auto is_inside = [&](const Piece& piece) { return lies_in_its_weight(piece, *catalog); };
+    if (!std::ranges::all_of(catalog->weights, is_sound) || !std::ranges::all_of(catalog->pieces, is_inside)) {
+      fail("the head's list of weights is malformed");
     }
   }
   return message;

@@ -63,8 +63,8 @@ void EventWriter::arguments(std::string_view text) {
 
 void EventWriter::end_call(CallState otherwise) {
   in_call_ = false;
-  const bool is_whole = arguments_.starts_with('{') && is_json(arguments_);
-  events_.push_back({Kind::call_end, {}, is_whole ? CallState::whole : otherwise});
+  const CallState if_json = arguments_.starts_with('{') ? CallState::whole : CallState::malformed;
+  events_.push_back({Kind::call_end, {}, is_json(arguments_) ? if_json : otherwise});
 }
 
 std::vector<ReplyEvent> EventWriter::take_events() { return std::exchange(events_, {}); }

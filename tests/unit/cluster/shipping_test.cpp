@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "checkpoint/quantize.h"
+#include "cluster/shipping/protocol.h"
 #include "oracle/failure.h"
 #include "plan/plan.h"
 #include "program/cost.h"
@@ -323,6 +324,19 @@ TEST_F(Shipping, ACopyInTheHubCacheIsFoundAndQuantisedLocally) {
   const Shipment shipment = ship().shipment;
   EXPECT_EQ(shipment.sent, 0);
   EXPECT_GT(shipment.local, 0);
+}
+
+TEST(ShippingProtocol, ACatalogHoldsOnlyWeightsThatCanBeUnpacked) {
+  const auto receive = [](WeightFormat format, std::vector<size_t> shape, Range columns) {
+    const shipping::Catalog catalog{.weights = {{{"w", std::move(shape)}, format}},
+                                    .pieces = {{.rows = {0, 1}, .columns = columns}}};
+    shipping::decode_from_head(shipping::encode(catalog));
+  };
+  receive(kNvfp4, {2, 64}, {16, 64});
+  EXPECT_FAILURE(receive(kNvfp4, {2, 64}, {15, 64}), "malformed");
+  EXPECT_FAILURE(receive({Element::f32, 8}, {2, 64}, {0, 64}), "malformed");
+  EXPECT_FAILURE(receive(affine_format(4, 0), {2, 64}, {0, 64}), "malformed");
+  EXPECT_FAILURE(receive(kF32, {2, size_t{1} << 62}, {0, size_t{1} << 62}), "malformed");
 }
 
 TEST_F(Shipping, MagnitudesAreRememberedUntilTheCheckpointChanges) {

@@ -169,5 +169,13 @@ TEST_P(EachForm, ReadsAnyJumbleOfMarkupTheSameHoweverItIsCut) {
   }
 }
 
+// A client would take valid JSON for a sign that the call was finished.
+TEST(ReplyParser, ACallThatIsCutAfterJsonOfAnotherKindIsMalformed) {
+  for (const std::string arguments : {"12", "\"text\"", "[1]"}) {
+    const ParsedReply reply = parse(rules_for(Calls::xml), "<tool_call><function=f>" + arguments, 1, Ending::cut);
+    EXPECT_EQ(reply.calls, (std::vector<ParsedReply::Call>{{"f", arguments, CallState::malformed}}));
+  }
+}
+
 }  // namespace
 }  // namespace yoke
