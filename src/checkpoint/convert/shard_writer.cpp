@@ -27,16 +27,12 @@ ShardWriter::ShardWriter(const std::filesystem::path& path, std::vector<TensorEn
         {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes}}};
     offsets_[tensor.name] = std::exchange(offset, offset + tensor.bytes);
   }
-  std::string header = entries.dump();
-  header.resize(round_up(header.size(), 8), ' ');
-  const uint64_t length = header.size();
-  write_at(0, std::as_bytes(std::span(&length, 1)));
-  write_at(sizeof length, std::as_bytes(std::span(header)));
-  data_begin_ = sizeof length + length;
+  header_ = entries.dump();
+  header_.resize(round_up(header_.size(), 8), ' ');
 }
 
 void ShardWriter::write(const std::string& tensor, uint64_t offset, std::span<const std::byte> bytes) const {
-  write_at(data_begin_ + offsets_.at(tensor) + offset, bytes);
+  write_at(sizeof(uint64_t) + header_.size() + offsets_.at(tensor) + offset, bytes);
 }
 
 void ShardWriter::write_at(uint64_t offset, std::span<const std::byte> bytes) const {
@@ -50,6 +46,14 @@ void ShardWriter::write_at(uint64_t offset, std::span<const std::byte> bytes) co
 }
 
 void ShardWriter::finish() const {
+  sync();
+  const uint64_t length = header_.size();
+  write_at(sizeof length, std::as_bytes(std::span(header_)));
+  write_at(0, std::as_bytes(std::span(&length, 1)));
+  sync();
+}
+
+void ShardWriter::sync() const {
   if (::fsync(descriptor_.number()) != 0) fail("cannot write {}: {}", path_.string(), system_error_text());
 }
 

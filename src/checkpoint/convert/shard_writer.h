@@ -18,7 +18,7 @@ struct TensorEntry {
 };
 
 // A new safetensors file. Its layout is fixed first, so that parts of its tensors can come in any order, from any
-// thread.
+// thread. The header comes last, so that a file with gaps never reads as a whole one.
 class ShardWriter {
  public:
   ShardWriter(const std::filesystem::path& path, std::vector<TensorEntry> tensors,
@@ -26,15 +26,16 @@ class ShardWriter {
 
   // `offset` counts from the start of the tensor.
   void write(const std::string& tensor, uint64_t offset, std::span<const std::byte> bytes) const;
-  // Waits until the disk has it all.
+  // Writes the header, and waits until the disk has it all.
   void finish() const;
 
  private:
   void write_at(uint64_t offset, std::span<const std::byte> bytes) const;
+  void sync() const;
 
   std::filesystem::path path_;
   Descriptor descriptor_;
-  uint64_t data_begin_ = 0;
+  std::string header_;
   std::map<std::string, uint64_t> offsets_;
 };
 

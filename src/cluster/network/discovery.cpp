@@ -12,27 +12,15 @@
 #include "base/clock.h"
 #include "base/descriptors.h"
 #include "base/interfaces.h"
-#include "base/wire.h"
+#include "cluster/network/beacon.h"
 
 namespace yoke {
 namespace {
 
-constexpr uint32_t kDiscoveryVersion = 1;
-constexpr std::string_view kQuery = "yoke?", kAnswer = "yoke!", kEveryAddress = "0.0.0.0";
-constexpr std::string_view kPurpose = "yoke discovery";
+using beacon::Answer;
+using beacon::Query;
 
-struct Query {
-  std::string nonce;
-
-  void fields(auto& visit) { visit(nonce); }
-};
-
-struct Answer {
-  std::string nonce;
-  Sighting node;  // At kEveryAddress, it is wherever the answer came from.
-
-  void fields(auto& visit) { visit(nonce, node); }
-};
+constexpr std::string_view kEveryAddress = "0.0.0.0";
 
 std::string text_of(in_addr address) {
   std::array<char, INET_ADDRSTRLEN> text{};
@@ -50,28 +38,19 @@ Descriptor open_datagram_socket() {
 }
 
 // A link that is down loses the datagram, like any other.
-void send_signed(const Descriptor& socket, std::string_view kind, const auto& message, const ClusterKey& key,
-                 const sockaddr_in& to) {
-  std::string bytes = std::string(kind) + wire::encode(kDiscoveryVersion, message);
-  bytes += key.sign(kPurpose, bytes);
+void send_signed(const Descriptor& socket, const auto& message, const ClusterKey& key, const sockaddr_in& to) {
+  const std::string bytes = beacon::seal(message, key);
   sendto(socket.number(), bytes.data(), bytes.size(), 0, reinterpret_cast<const sockaddr*>(&to), sizeof to);
 }
 
 template <class Message>
-std::optional<Message> receive_signed(const Descriptor& socket, std::string_view kind, const ClusterKey& key,
-                                      sockaddr_in& from) {
+std::optional<Message> receive_signed(const Descriptor& socket, const ClusterKey& key, sockaddr_in& from) {
   std::array<char, 512> buffer{};
   socklen_t size = sizeof from;
   const ssize_t count =
       recvfrom(socket.number(), buffer.data(), buffer.size(), 0, reinterpret_cast<sockaddr*>(&from), &size);
-  if (count < static_cast<ssize_t>(kind.size() + ClusterKey::kSignatureBytes)) return std::nullopt;
-  const std::string_view whole(buffer.data(), count), body = whole.substr(0, count - ClusterKey::kSignatureBytes);
-  if (!body.starts_with(kind) || !key.has_signed(kPurpose, body, whole.substr(body.size()))) return std::nullopt;
-  try {
-    return wire::decode<Message>(kDiscoveryVersion, body.substr(kind.size()));
-  } catch (const Error&) {
-    return std::nullopt;  // Of another version.
-  }
+  if (count < 0) return std::nullopt;
+  return beacon::unseal<Message>(std::string_view(buffer.data(), count), key);
 }
 
 }  // namespace
@@ -89,14 +68,14 @@ std::vector<Sighting> discover_nodes(const ClusterKey& key, double most_seconds)
         ip_mreqn link{.imr_ifindex = static_cast<int>(if_nametoindex(local.name.c_str()))};
         inet_pton(AF_INET, local.address.c_str(), &link.imr_address);
         if (setsockopt(socket.number(), IPPROTO_IP, IP_MULTICAST_IF, &link, sizeof link) != 0) continue;
-        send_signed(socket, kQuery, query, key, all_hosts());
+        send_signed(socket, query, key, all_hosts());
       }
       next_query = seconds_since(start) + kSecondsBetweenQueries;
     }
     pollfd readable{socket.number(), POLLIN, 0};
     if (poll(&readable, 1, 20) <= 0) continue;
     sockaddr_in from{};
-    std::optional<Answer> answer = receive_signed<Answer>(socket, kAnswer, key, from);
+    std::optional<Answer> answer = receive_signed<Answer>(socket, key, from);
     if (!answer || answer->nonce != query.nonce) continue;
     if (answer->node.endpoint.host == kEveryAddress) answer->node.endpoint.host = text_of(from.sin_addr);
     found.insert(answer->node);
@@ -133,9 +112,9 @@ DiscoveryResponder::DiscoveryResponder(Sighting self, ClusterKey key)
 
 void DiscoveryResponder::answer() {
   sockaddr_in from{};
-  const std::optional<Query> query = receive_signed<Query>(queries_, kQuery, key_, from);
+  const std::optional<Query> query = receive_signed<Query>(queries_, key_, from);
   if (!query || (self_.endpoint.is_loopback() && !Endpoint{text_of(from.sin_addr)}.is_loopback())) return;
-  send_signed(answers_, kAnswer, Answer{query->nonce, self_}, key_, from);
+  send_signed(answers_, Answer{query->nonce, self_}, key_, from);
 }
 
 }  // namespace yoke

@@ -1,8 +1,5 @@
 // Finding nodes on the local IPv4 links. A query goes to 224.0.0.1, which is every host of a link, on each interface.
 // Queries and answers are signed with the cluster's key, and a node ignores any other, so a stranger gets no answer.
-//
-//   query:  "yoke?" version nonce                   signature
-//   answer: "yoke!" version nonce id host port      signature
 #pragma once
 
 #include <string>
