@@ -6,7 +6,7 @@
 namespace yoke {
 namespace {
 
-Decoder::Replacement read_replacement(const Setting& step) {
+TokenDecoder::Replacement read_replacement(const Setting& step) {
   if (step.type() == "Metaspace") {
     const Metaspace metaspace(step);
     return {metaspace.replacement, " ", metaspace.prepend == Metaspace::Prepend::never ? " " : ""};
@@ -19,7 +19,7 @@ Decoder::Replacement read_replacement(const Setting& step) {
 
 }  // namespace
 
-Decoder::Decoder(const Setting& decoder) {
+TokenDecoder::TokenDecoder(const Setting& decoder) {
   enum class Stage { tokens, bytes_read, fused, stripped };
   Stage stage = Stage::tokens;
   for (const Setting& step : decoder.steps("decoders")) {
@@ -55,7 +55,7 @@ Decoder::Decoder(const Setting& decoder) {
   }
 }
 
-std::string Decoder::replace(std::string_view spelling, bool is_first_token) const {
+std::string TokenDecoder::replace(std::string_view spelling, bool is_first_token) const {
   std::string text(spelling);
   for (const Replacement& rule : replacements) {
     text = replace_all(text, rule.from, is_first_token ? rule.to_in_first_token : rule.to);

@@ -10,7 +10,7 @@ namespace yoke {
 
 // How spellings become text again. Its steps must come in an order that can be streamed: replacements within each
 // token, then the reading of bytes, then stripping from the start of the whole text.
-struct Decoder {
+struct TokenDecoder {
   struct Replacement {
     std::string from, to;
     std::string to_in_first_token;
@@ -21,8 +21,8 @@ struct Decoder {
     fallback,  // Tokens like <0xE2> are bytes.
   };
 
-  Decoder() = default;
-  explicit Decoder(const Setting& decoder);
+  TokenDecoder() = default;
+  explicit TokenDecoder(const Setting& decoder);
 
   std::string replace(std::string_view spelling, bool is_first_token) const;
 

@@ -23,10 +23,11 @@ Detokenizer::Detokenizer(Tokenizer tokenizer, Start start)
 std::string Detokenizer::push(TokenId token) {
   const std::string_view spelling = tokenizer_.parts_->spelling(token);
   if (spelling.empty()) return {};
-  const Decoder& decoder = tokenizer_.parts_->decoder;
+  const TokenDecoder& decoder = tokenizer_.parts_->decoder;
   const std::string text = decoder.replace(spelling, std::exchange(awaits_first_token_, false));
-  if (decoder.bytes == Decoder::Bytes::alphabet) return strip_start(push_bytes(unspell_bytes(text).value_or(text)));
-  const std::optional<char> byte = decoder.bytes == Decoder::Bytes::fallback ? fallback_byte(text) : std::nullopt;
+  if (decoder.bytes == TokenDecoder::Bytes::alphabet)
+    return strip_start(push_bytes(unspell_bytes(text).value_or(text)));
+  const std::optional<char> byte = decoder.bytes == TokenDecoder::Bytes::fallback ? fallback_byte(text) : std::nullopt;
   return strip_start(byte ? push_fallback_byte(*byte) : release() + text);
 }
 
@@ -60,7 +61,7 @@ std::string Detokenizer::release() {
   run_is_broken_ = false;
   std::string held = std::exchange(held_, {});
   if (std::exchange(whole_bytes_, 0) == held.size()) return held;
-  return replacement_characters(tokenizer_.parts_->decoder.bytes == Decoder::Bytes::fallback ? held.size() : 1);
+  return replacement_characters(tokenizer_.parts_->decoder.bytes == TokenDecoder::Bytes::fallback ? held.size() : 1);
 }
 
 std::string Detokenizer::strip_start(std::string text) {

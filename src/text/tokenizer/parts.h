@@ -31,7 +31,7 @@ struct Tokenizer::Parts {
   PreTokenizer pre_tokenizer;
   BpeModel model;
   PostProcessor post_processor;
-  Decoder decoder;
+  TokenDecoder decoder;
 
   std::map<std::string, TokenId, std::less<>> added_ids;
   std::unordered_map<TokenId, std::string> added_spellings;

@@ -80,7 +80,7 @@ Tokenizer Tokenizer::from_file(const std::filesystem::path& tokenizer_json) {
     if (const auto post_processor = root.find("post_processor")) {
       parts->post_processor = PostProcessor(*post_processor, parts->is_special.size());
     }
-    parts->decoder = Decoder(root["decoder"]);
+    parts->decoder = TokenDecoder(root["decoder"]);
     return Tokenizer(std::move(parts));
   } catch (const Error& error) {
     fail("cannot use {}: {}", tokenizer_json.string(), error.what());
@@ -93,7 +93,7 @@ Tokenizer Tokenizer::bytes() {
     tables.vocab.emplace_back(spell_bytes(std::string(1, static_cast<char>(id))), id);
   auto parts = std::make_shared<Parts>(std::move(tables), BpeOptions());
   parts->pre_tokenizer = PreTokenizer::bytes();
-  parts->decoder.bytes = Decoder::Bytes::alphabet;
+  parts->decoder.bytes = TokenDecoder::Bytes::alphabet;
   return Tokenizer(std::move(parts));
 }
 
@@ -118,10 +118,10 @@ std::optional<TokenId> Tokenizer::find(std::string_view spelling) const {
 }
 
 std::string Tokenizer::bytes_of(TokenId token) const {
-  const Decoder& decoder = parts_->decoder;
+  const TokenDecoder& decoder = parts_->decoder;
   std::string text = decoder.replace(parts_->spelling(token), false);
-  if (decoder.bytes == Decoder::Bytes::alphabet) return unspell_bytes(text).value_or(text);
-  const std::optional<char> byte = decoder.bytes == Decoder::Bytes::fallback ? fallback_byte(text) : std::nullopt;
+  if (decoder.bytes == TokenDecoder::Bytes::alphabet) return unspell_bytes(text).value_or(text);
+  const std::optional<char> byte = decoder.bytes == TokenDecoder::Bytes::fallback ? fallback_byte(text) : std::nullopt;
   return byte ? std::string(1, *byte) : text;
 }
 

@@ -154,17 +154,15 @@ std::vector<std::string> seeds() {
 }
 
 std::vector<std::string> dictionary() {
-  return words_of(R"words(system user assistant tool name strict parallel_tool_calls none required any top_p top_k min_p
-    presence_penalty repetition_penalty max_completion_tokens best_of continue_final_message add_generation_prompt
-    stop_sequences output_config output_format display omitted is_error encrypted_content include additional_tools
-    function_call refusal type string number integer boolean null array object const enum oneOf anyOf allOf not $ref #
-    definitions properties patternProperties propertyNames minProperties prefixItems items maxItems
-    uniqueItems minLength
-    exclusiveMinimum exclusiveMaximum multipleOf format date-time uuid email pattern [^ ] ( ) (?: *
-    + ? {2,} {0,99} | \w \s \p{L}
-    \u00e9 . <tool_call> </tool_call> <function=f> <parameter=a> </parameter> </function>
-    [TOOL_CALLS] [ARGS] <|message|>
-    <|eom|> </think> 🙂)words");
+  return words_of(R"words(system user assistant tool name strict parallel_tool_calls none required any top_p
+    top_k min_p presence_penalty repetition_penalty max_completion_tokens best_of continue_final_message
+    add_generation_prompt stop_sequences output_config output_format display omitted is_error
+    encrypted_content include additional_tools function_call refusal type string number integer boolean null
+    array object const enum oneOf anyOf allOf not $ref # definitions properties patternProperties
+    propertyNames minProperties prefixItems items maxItems uniqueItems minLength exclusiveMinimum
+    exclusiveMaximum multipleOf format date-time uuid email pattern [^ ] ( ) (?: * + ? {2,} {0,99} | \w \s
+    \p{L} \u00e9 . <tool_call> </tool_call> <function=f> <parameter=a> </parameter> </function> [TOOL_CALLS]
+    [ARGS] <|message|> <|eom|> </think> 🙂)words");
 }
 
 }  // namespace yoke::fuzz
