@@ -1,11 +1,25 @@
 #include "program/step.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/range.h"
 
 namespace yoke {
+namespace {
+
+// Requests are held to narrower ranges. These are what the sampler's arithmetic needs.
+void check_sampling(const Sampling& sampling) {
+  const auto is_fraction = [](float value) { return value >= 0 && value <= 1; };
+  if (sampling.temperature < 0 || !std::isfinite(sampling.temperature) || !is_fraction(sampling.top_p) ||
+      !is_fraction(sampling.min_p)) {
+    fail("a step samples at temperature {}, top-p {} and min-p {}; expected at least 0, and the last two at most 1",
+         sampling.temperature, sampling.top_p, sampling.min_p);
+  }
+}
+
+}  // namespace
 
 void StepLimits::check(const Step& step) const {
   const auto require = [](std::string_view what, size_t found, size_t most) {
@@ -37,6 +51,7 @@ void StepLimits::check(const Step& step) const {
     if (each.tokens.empty()) fail("a step has no tokens for sequence {}", each.sequence);
     require("sequence", each.sequence, sequences - 1);
     require("a context of", each.position + each.tokens.size(), context);
+    check_sampling(each.sampling);
     token_count += each.tokens.size();
     output_count += each.output_rows();
   }

@@ -115,6 +115,9 @@ TEST(StepLimits, AStepAtEveryLimitPassesAndOnePastAnyIsRefused) {
   EXPECT_FAILURE(check_changed([](Step& step) { step.sequences[1].tokens.clear(); }), "no tokens");
   EXPECT_FAILURE(check_changed([](Step& step) { step.sequences[1].output = Output::logits; }), "an output count of 4");
   EXPECT_FAILURE(check_changed([](Step& step) { step.sequences[1].sequence = 2; }), "sequence 2");
+  for (const Sampling& wrong : {Sampling{.temperature = -1}, Sampling{.top_p = 2}, Sampling{.min_p = std::nanf("")}}) {
+    EXPECT_FAILURE(check_changed([&](Step& step) { step.sequences[1].sampling = wrong; }), "a step samples at");
+  }
   EXPECT_FAILURE(check_command(FreeSequence{2}), "sequence 2");
   EXPECT_FAILURE(check_command(AssignPages{0, PagePool::full, 0, {5}}), "a page count of 6");
   EXPECT_FAILURE(check_command(AssignPages{0, PagePool::window, 0, {0}}), "a page count of 1");
