@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -18,7 +19,10 @@ from test_hub_mock import MODEL, MockHub, User, files_in, small_model, weights
 
 from cli import HANG_GUARD_S, json_of, run
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults are made with Linux's means")
+
 PAGE = 4096
+NO_ROOM = re.compile("No space left|B free;")
 # The disk is mounted for the command alone. What it holds at the end is copied to the folder beneath it.
 ON_A_SMALL_DISK = """
 disk=$1 room=$2; shift 2
@@ -70,7 +74,7 @@ def disturb(request, tmp_path):
 def succeeds(*command):
     """Otherwise it must have been killed, or have said that the disk is full."""
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=HANG_GUARD_S)
-    assert done.returncode in (0, -signal.SIGKILL) or "No space left" in done.stderr, done.stderr
+    assert done.returncode in (0, -signal.SIGKILL) or NO_ROOM.search(done.stderr), done.stderr
     return done.returncode == 0
 
 
@@ -102,7 +106,7 @@ def test_the_default_key_is_whole_or_absent(disturb, tmp_path):
             command = [*prefix(), "env", f"XDG_CONFIG_HOME={folder}", YOKE, "node", "--listen", other.address]
             log = subprocess.run(command, capture_output=True, text=True, timeout=HANG_GUARD_S).stderr
             if "cannot listen" not in log:
-                assert not (folder / "yoke/key").exists() and (not log or "No space left" in log), log
+                assert not (folder / "yoke/key").exists() and (not log or NO_ROOM.search(log)), log
                 return False
             assert re.fullmatch("[0-9a-f]{64}\n", (folder / "yoke/key").read_text())
             return True
@@ -115,17 +119,17 @@ def test_a_conversion_leaves_only_whole_shards_and_no_model(disturb, model, tmp_
     assert succeeds(*command, tmp_path / "expected")
     expected = files_in(tmp_path / "expected")
 
-    def attempt(folder, prefix):
-        done = subprocess.run([*prefix(), *command, folder], capture_output=True, text=True, timeout=HANG_GUARD_S)
-        assert done.returncode <= 0 or re.search("No space left|free; choose another", done.stderr), done.stderr
+    def attempt(disk, prefix):
+        folder = disk / "converted"
+        is_unharmed = succeeds(*prefix(), *command, folder)
         for name, content in files_in(folder).items():
             if name.endswith(".safetensors") and content != expected[name]:
                 with pytest.raises(safetensors.SafetensorError):
                     safetensors.deserialize(content)
             elif name in expected:
                 assert content == expected[name]
-        assert (run("score", "--model", folder, "--tokens", "1,2").returncode == 0) == (done.returncode == 0)
-        return done.returncode == 0
+        assert (folder.exists() and run("score", "--model", folder, "--tokens", "1,2").returncode == 0) == is_unharmed
+        return is_unharmed
 
     disturb(attempt)
 
@@ -138,7 +142,7 @@ def test_a_download_is_refused_offline_until_it_is_whole(disturb):
             user = User(folder, hub.url)
             fetch = user.start(*prefix(), DRIVERS / "hub_driver", MODEL, PATH=os.environ["PATH"])
             log = fetch.communicate(timeout=HANG_GUARD_S)[1]
-            assert fetch.returncode <= 0 or "No space left" in log, log
+            assert fetch.returncode <= 0 or NO_ROOM.search(log), log
             offline = user.start_fetch(HF_HUB_OFFLINE="1")
             snapshot = offline.communicate(timeout=HANG_GUARD_S)[0].strip()
             assert offline.returncode == 1 or files_in(snapshot) == files
