@@ -49,7 +49,7 @@ void run_mutations(size_t count) {
 }  // namespace yoke::fuzz
 
 // An exception that escapes is a finding, and should abort where it was thrown.
-int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+int main(int argc, char** argv) {
   using namespace yoke::fuzz;
   yoke::set_quiet(true);
   if (argc == 2 && !std::filesystem::exists(argv[1])) {

@@ -119,8 +119,8 @@ std::vector<std::string> seeds() {
            "w.weight_packed U8 [4,64] w.weight_scale F8_E4M3 [4,8] w.weight_global_scale F32 [1]",
            "w.weight_packed U8 [4,64] w.weight_scale F8_E8M0 [4,4]",
            "e.gate_up_proj F8_E4M3 [2,4,128] e.gate_up_proj_scale_inv F32 [2,1,1]",
-           "e.gate_up_proj U8 [2,4,64] e.gate_up_proj_weight_scale F8_E4M3 [2,4,8] e.gate_up_proj_weight_scale_2 F32 "
-           "[2,2]",
+           R"(e.gate_up_proj U8 [2,4,64] e.gate_up_proj_weight_scale F8_E4M3 [2,4,8]
+              e.gate_up_proj_weight_scale_2 F32 [2,2])",
        }) {
     all.push_back(join(header_of(tensors), "81:3<5>"));
   }

@@ -48,7 +48,7 @@ void exercise(std::string_view input) {
   const jinja::Template program(source);
   const Json given = document.empty() ? Json() : parse_json(document, "the request");
   const Json& request = document.empty() ? kUsual : given;
-  const bool may_write_tracer = source.find("\xF3") != std::string_view::npos ||
+  const bool may_write_tracer = source.find('\xF3') != std::string_view::npos ||
                                 source.find("\\U") != std::string_view::npos ||
                                 source.find("\\ud") != std::string_view::npos;
   const auto render = [&](const Json& body) {
@@ -79,8 +79,8 @@ std::vector<std::string> seeds() {
            "{{ messages | selectattr('role', 'eq', 'user') | map(attribute='content') | map('trim') | first }}",
            "{{ d.a | sort(reverse=true) | unique | list + [d.a | sum, d.a | max] * 2 }}{{ s | indent(2, true) }}",
            "{% macro f(x, y=2) %}{{ f(x - 1) if x else y }}{% endmacro %}{{ f(3, y=s) }}",
-           "{% set c = namespace(t='') %}{% for i in range(1, 9, 2) if i is odd %}{% set c.t = c.t + s * i %}"
-           "{{ loop.previtem }}{{ loop.cycle(1, 2) }}{% if loop.last %}{% break %}{% endif %}{% else %}-{% endfor %}",
+           "{% set c = namespace(t='') %}{% for i in range(1, 9, 2) if i is odd %}{% set c.t = c.t + s %}{% endfor %}",
+           "{% for i in d.a %}{{ loop.previtem ~ loop.cycle(1, 2) }}{% break %}{% else %}{{ s * 2 }}{% endfor %}",
            "{% set a, b = 1, none %}{% set t | trim %} {{ s }} {% endset %}{% filter upper %}{{ t }}{% endfilter %}",
            "{#- c -#}{% raw %}{{ x }}{% endraw +%}\n{% generation %}{{ \"\\x41\\n\" 'b' }}{% endgeneration %}",
            "{{ strftime_now('%d %b %Y') }}{{ x is defined and x in {'k': (1,)} or not s is string }}",
