@@ -54,6 +54,13 @@ std::string repeated(const std::string& element, size_t least, std::optional<siz
 
 std::string Ebnf::new_name() { return fmt::format("r{}", count_++); }
 
+void Ebnf::roll_back(const Mark& mark) {
+  text_.resize(mark.bytes);
+  count_ = mark.rules;
+  pattern_length_ = mark.pattern_length;
+  std::erase_if(names_, [&](const auto& entry) { return std::stoul(entry.second.substr(1)) >= mark.rules; });
+}
+
 void Ebnf::append(std::string_view text) {
   if (text_.size() + text.size() > kMaxGrammarBytes) {
     fail<UsageError>("the schemas need a grammar of more than {} bytes: make them smaller", kMaxGrammarBytes);

@@ -36,6 +36,13 @@ class Ebnf {
 
   std::string with_root(const std::string& body) const { return "root ::= " + body + "\n" + text_; }
 
+  // For giving up on a schema halfway: roll_back() forgets the rules that were made after the mark.
+  struct Mark {
+    size_t bytes, rules, pattern_length;
+  };
+  Mark mark() const { return {text_.size(), count_, pattern_length_}; }
+  void roll_back(const Mark& mark);
+
  private:
   void append(std::string_view text);
 

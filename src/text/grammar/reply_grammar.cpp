@@ -118,11 +118,11 @@ class ReplyGrammar {
     const std::string place = tool.name + ".parameters";
     if (tool.strict) return arguments(*tool.parameters, place, Rigour::strict);
     if (!may_answer()) {
-      const Ebnf before = grammar_;
+      const Ebnf::Mark before = grammar_.mark();
       try {
         return arguments(*tool.parameters, place, Rigour::lenient);
       } catch (const UsageError&) {
-        grammar_ = before;
+        grammar_.roll_back(before);
       }
     }
     if (any_arguments_.empty()) any_arguments_ = arguments(Json::object(), place, Rigour::strict);
