@@ -50,6 +50,7 @@ def measure(model: Path, nodes: int, rate_mbit: int | None) -> str:
         key.write_text("a key for hosts that nothing else can reach")
         key_flags = ["--key-file", str(key)]
         flags = ["--model", str(model), "--peers", start_nodes(net, Path(name), key_flags), *key_flags]
+        flags += ["--tensor", "--shares", ",".join("1" * nodes)]
         first, log = load(net, *flags)
         second, _ = load(net, *flags)
     rate = 8 * share / MB / max(map(float, re.findall(r"of weights in ([\d.]+) s", log)))

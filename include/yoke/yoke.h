@@ -18,7 +18,8 @@ struct LoadOptions {
   std::string quantize;
   std::string device = "auto";
   bool precise = false;
-  size_t nodes = 1, stages = 1;
+  size_t nodes = 1;
+  size_t stages = 0;   // 0 lets the planner choose.
   size_t threads = 0;  // For each node; 0 shares out the cores.
   // The path of the yoke program, which runs the ranks. Without it, one node runs on threads of this process.
   std::string program;

@@ -36,8 +36,7 @@ Options::Options(Flags& flags) {
   flags.add_count("-b,--batch-size", sizes.batch, 1, 256, "Default 1");
   flags.add_count("-n,--num-trials", method.trials, 1, kLarge, "Default 5");
   flags.add_count("--delay", method.delay_s, 0, 86400, "Seconds to rest before each trial");
-  flags.add_count("--share-of", method.share_of, 1, 256,
-                  "Time one share of an N-way tensor split, without its peers");
+  flags.add_count("--share-of", method.share_of, 1, 256, "Time one share of an N-way tensor split, without its peers");
   flags.add_switch("--quantize-activations", quantizes_activations,
                    "Or -qa. Accepted for MLX scripts; yoke rounds activations unless --precise is given");
   flags.add("--price", "X", "Of a kWh, for the cost of a million tokens", [this](const std::string& value) {
@@ -76,7 +75,8 @@ struct Invocation {
 
   Deployment plan(const ModelSource& source, Peers peers) const {
     const Sizes sizes = options.sizes;
-    Deployment deployment = cluster.plan(source, {.sequences = sizes.batch}, {options.method.share_of, peers});
+    Deployment deployment = cluster.plan(source, {.sequences = sizes.batch}, {options.method.share_of, peers},
+                                         {sizes.prompt, sizes.generated});
     deployment.require_context(sizes.prompt + sizes.generated - 1, "the prompt with its reply");
     return deployment;
   }

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/platform.h"
 #include "checkpoint/quantize.h"
+#include "cluster/deployment_choice.h"
 
 namespace yoke::cli {
 namespace {
@@ -44,13 +45,14 @@ ClusterFlags::ClusterFlags(Flags& flags) : nodes_(flags, options_) {
   flags.add_count("--prefill-step-size", step_tokens_, 1, kLarge, "Tokens in a prefill chunk (default: chosen)");
 
   flags.section("Split");
-  flags.add_switch("--tensor", tensor_, "Split the width of every layer over all nodes (the default)");
+  flags.add_switch("--tensor", tensor_, "Split the width of every layer over all nodes (default: the planner chooses)");
   flags.add_switch("--pipeline", pipeline_, "Give each node a range of layers");
   flags.add_count("--stages", stages_, 1, 256, "Pipeline stages, each split over its part of the nodes");
-  flags.add("--shares", "3,1", "Each node's proportion of the work", [this](const std::string& value) {
-    options_.layout.shares.clear();
-    for (const std::string& share : split(value, ',')) options_.layout.shares.push_back(parse_number(share));
-  });
+  flags.add("--shares", "3,1", "Each node's proportion of the work (default: chosen)",
+            [this](const std::string& value) {
+              options_.layout.shares.clear();
+              for (const std::string& share : split(value, ',')) options_.layout.shares.push_back(parse_number(share));
+            });
   flags.add("--experts", "whole|split", "Keep each expert on one node, or split each over the nodes (default: chosen)",
             [this](const std::string& value) {
               if (value != "whole" && value != "split") fail<UsageError>("found '{}'; expected whole or split", value);
@@ -58,18 +60,35 @@ ClusterFlags::ClusterFlags(Flags& flags) : nodes_(flags, options_) {
             });
 }
 
-Deployment ClusterFlags::plan(ModelSource source, Workload workload, LoneShare lone_share) const {
+ClusterOptions ClusterFlags::options() const {
   if (int{tensor_} + int{pipeline_} + int{stages_ != 0} > 1) {
     fail<UsageError>("--tensor, --pipeline and --stages each choose the layout; give only one");
   }
   ClusterOptions options = options_;
-  options.nodes = nodes_.gather();
-  options.layout.stages = pipeline_ ? options.nodes.size() : std::max<size_t>(stages_, 1);
-  options.lone_share = lone_share;
+  options.layout.stages = tensor_ ? 1 : stages_;
   options.rank_program = current_executable();
+  return options;
+}
+
+ClusterOptions ClusterFlags::options_with_nodes() const {
+  ClusterOptions result = options();
+  result.nodes = nodes_.gather();
+  result.nodes = offered_nodes(result);
+  if (pipeline_) result.layout.stages = result.nodes.size();
+  return result;
+}
+
+Deployment ClusterFlags::plan(ModelSource source, Workload workload, LoneShare lone_share, Lengths lengths) const {
+  ClusterOptions options = options_with_nodes();
+  options.lone_share = lone_share;
+  options.may_measure = !nodes_.has_started_nodes();
+  options.prompt_tokens = lengths.prompt;
+  options.generated_tokens = lengths.generated;
   source.quantization = quantization_;
   workload.step_tokens = step_tokens_;
-  return plan_deployment(std::move(source), options, workload);
+  Deployment deployment = plan_deployment(std::move(source), options, workload);
+  for (const std::string& line : deployment.summary) log_line(line);
+  return deployment;
 }
 
 std::unique_ptr<Engine> start_engine(Deployment deployment) {
@@ -79,8 +98,8 @@ std::unique_ptr<Engine> start_engine(Deployment deployment) {
   for (size_t rank = 0; rank < reports.size(); ++rank) {
     const Share& share = engine->deployment().loads[rank].share;
     const Node& node = engine->deployment().nodes[rank];
-    log("node {}: {}{}, layers {}:{}{}, {} of weights", rank, node.is_local() ? "" : node.label() + ", ",
-        reports[rank].device, share.layers.begin, share.layers.end,
+    log("node {}: {}{}, layers {}:{}{}, {} of weights", engine->deployment().offered_as[rank],
+        node.is_local() ? "" : node.label() + ", ", reports[rank].device, share.layers.begin, share.layers.end,
         share.team.size() == 1 ? "" : fmt::format(", part {} of {}", share.member() + 1, share.team.size()),
         format_byte_size(engine->deployment().costs[rank].weight_bytes()));
   }

@@ -28,7 +28,21 @@ class ClusterFlags {
  public:
   explicit ClusterFlags(Flags& flags);
 
-  Deployment plan(ModelSource source, Workload workload = {}, LoneShare lone_share = {}) const;
+  // The lengths of the prompt and of the reply to plan for. With 0, typical ones.
+  struct Lengths {
+    size_t prompt, generated;
+  };
+
+  // Logs the planner's choice.
+  Deployment plan(ModelSource source, Workload workload = {}, LoneShare lone_share = {}, Lengths lengths = {}) const;
+
+  // For a command that only plans. The first has no nodes, and the second finds or starts them.
+  ClusterOptions options() const;
+  ClusterOptions options_with_nodes() const;
+  const NodeFlags& nodes() const { return nodes_; }
+  bool wants_a_stage_for_each_node() const { return pipeline_; }
+  const std::string& quantization() const { return quantization_; }
+  size_t step_tokens() const { return step_tokens_; }
 
  private:
   ClusterOptions options_;

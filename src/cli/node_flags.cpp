@@ -26,7 +26,9 @@ Survey after(const std::vector<Node>& local, Survey survey) {
 
 NodeFlags::NodeFlags(Flags& flags, ClusterOptions& options) : options_(options), crew_(crew_from_environment()) {
   flags.section("Nodes");
-  flags.add_count("--nodes", options.layout.nodes, 1, 256, "Ranks to start on this machine (default 1)");
+  flags.add("--nodes", "N", "Ranks to start on this machine (default 1)", [this, &options](const std::string& value) {
+    named_count_ = options.layout.nodes = parse_count(value, 1, 256);
+  });
   flags.add("--peers", "HOST:PORT,...", "Also use these machines, which run `yoke node`",
             [this](const std::string& value) {
               for (const std::string& peer : split(value, ',')) peers_.push_back({{parse_endpoint(peer)}});

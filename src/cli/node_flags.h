@@ -23,6 +23,9 @@ class NodeFlags {
   // The same, but throws unless every named node can serve, and discovery found some.
   std::vector<Node> gather() const;
   bool discovers() const { return discovers_; }
+  // What --nodes gave, or 0.
+  size_t named_count() const { return named_count_; }
+  bool names_other_machines() const { return discovers_ || !peers_.empty() || !hostfile_.empty() || crew_; }
   bool has_started_nodes() const { return crew_ != nullptr; }
 
  private:
@@ -31,6 +34,7 @@ class NodeFlags {
 
   const ClusterOptions& options_;
   std::vector<NamedPeer> peers_;
+  size_t named_count_ = 0;
   bool discovers_ = false;
   std::string key_file_, hostfile_;
   mutable std::unique_ptr<Crew> crew_;  // A hostfile's is started by the first survey.

@@ -1,18 +1,18 @@
 #include <algorithm>
 
 #include "base/json.h"
-#include "checkpoint/quantize.h"
 #include "cli/commands.h"
 #include "cli/io.h"
 #include "cli/model_flags.h"
 #include "cli/plan_report.h"
+#include "cluster/calibration.h"
+#include "cluster/deployment_choice.h"
 #include "plan/cluster_file.h"
 
 namespace yoke::cli {
 namespace {
 
-constexpr size_t kMostTokens = 1 << 24, kLarge = 1 << 20;
-constexpr size_t kUsualPrompt = 512, kUsualReply = 128;
+constexpr size_t kMostTokens = 1 << 24;
 
 // A checkpoint at hand gives its formats exactly. Of any other model only the config is read, which names them.
 ModelSource locate_config(const std::string& model, bool random_weights) {
@@ -25,11 +25,11 @@ ModelSource locate_config(const std::string& model, bool random_weights) {
 }
 
 // Lengths of 0 become the usual ones, or as much as a short context allows.
-Job fitted_to_context(Job job, size_t context) {
+Job fitted_to_context(Job job, size_t usual_prompt, size_t context) {
   const size_t half = std::max<size_t>(context / 2, 1);
-  if (job.prompt_tokens == 0) job.prompt_tokens = std::min(kUsualPrompt, half);
+  if (job.prompt_tokens == 0) job.prompt_tokens = std::min(usual_prompt, half);
   const size_t room = context - std::min(job.prompt_tokens, context) + 1;  // The last token is never read.
-  if (job.generated_tokens == 0) job.generated_tokens = std::min(kUsualReply, room);
+  if (job.generated_tokens == 0) job.generated_tokens = std::min(Job().generated_tokens, room);
   if (job.prompt_tokens > context || job.generated_tokens > room) {
     fail("a prompt of {} tokens and a reply of {} pass the model's context of {}; lower -p or -g", job.prompt_tokens,
          job.generated_tokens, context);
@@ -38,13 +38,24 @@ Job fitted_to_context(Job job, size_t context) {
 }
 
 // With a count of nodes, the plan uses exactly so many.
-Hardware read_hardware(const std::string& path, size_t nodes, size_t cables) {
+Hardware read_hardware(const std::string& path, size_t nodes) {
   Hardware hardware = parse_cluster_file(read_text_input(path), path, nodes);
   for (NodeModel& node : hardware.nodes) node.is_required = nodes != 0;
-  if (cables == 0) return hardware;
+  return hardware;
+}
+
+void set_cables(Hardware& hardware, size_t cables) {
   hardware.link.cables = cables;
   for (Hardware::Pair& pair : hardware.pairs) pair.link.cables = cables;
-  return hardware;
+}
+
+void refuse_flags_of_real_nodes(const NodeFlags& nodes, const ClusterOptions& options) {
+  const ClusterOptions usual;
+  if (nodes.names_other_machines() || options.devices != usual.devices || options.threads != 0 || options.memory != 0 ||
+      options.transport != usual.transport) {
+    fail<UsageError>(
+        "--cluster describes machines, so the flags that find or limit real ones have no place; leave out either");
+  }
 }
 
 }  // namespace
@@ -55,10 +66,11 @@ void run_plan(const Arguments& arguments) {
   std::string model = kDefaultModel, cluster;
   bool json = false, random_weights = false, trust_remote_code = false;
   size_t cables = 0;
-  flags.add_count("-p,--prompt-tokens", job.prompt_tokens, 1, kMostTokens, "The prompt's length (default 512)");
+  flags.add_count("-p,--prompt-tokens", job.prompt_tokens, 1, kMostTokens,
+                  "The prompt's length (default 512; more on a GPU)");
   flags.add_count("-g,--generation-tokens", job.generated_tokens, 1, kMostTokens, "The reply's length (default 128)");
   flags.add_count("-b,--batch-size", job.batch, 1, 4096, "Sequences at once (default 1)");
-  flags.add_text("--cluster", "FILE", cluster, "Plan for the machines that this file describes");
+  flags.add_text("--cluster", "FILE", cluster, "Plan for the machines that this file describes, and measure none");
   flags.add_count("--cables", cables, 1, 64, "What if each pair of nodes had so many cables");
   flags.add_switch("--overlap", job.overlaps_exchanges, "What if exchanges overlapped compute; yoke's do not");
   flags.add_switch("--json", json, "Print one JSON object");
@@ -67,51 +79,33 @@ void run_plan(const Arguments& arguments) {
   flags.add_switch("--random-weights", random_weights, "Go by the config even where the weights are at hand");
   flags.add_switch("--trust-remote-code", trust_remote_code, "Accepted; yoke never runs a model's code");
 
-  Wishes wishes;
-  std::optional<Range> layers;
-  std::string quantization;
-  bool precise = false, tensor = false, pipeline = false;
-  size_t nodes = 0;
-  flags.add("--layers", "A:B", "Only layers A to B-1", [&](const std::string& value) {
-    const std::vector<std::string> ends = split(value, ':');
-    if (ends.size() != 2) fail<UsageError>("found '{}'; expected A:B, for layers A to B-1", value);
-    layers = {parse_count(ends[0], 0, kLarge), parse_count(ends[1], 1, kLarge)};
-  });
-  flags.add_text("--quantize", "F", quantization, fmt::format("Quantised on load: {}", kQuantizationNames));
-  flags.add_switch("--precise", precise, "FP32 activations, cache and exchanges");
-  flags.add_count("--prefill-step-size", wishes.step_tokens, 1, kLarge, "Tokens in a prefill chunk (default: chosen)");
-  flags.section("Split");
-  flags.add_count("--nodes", nodes, 1, 256, "Use exactly the first N nodes");
-  flags.add_switch("--tensor", tensor, "Split the width of every layer over all nodes");
-  flags.add_switch("--pipeline", pipeline, "Give each node a range of layers");
-  flags.add_count("--stages", wishes.stages, 1, 256, "Pipeline stages, each split over its part of the nodes");
-  flags.add("--shares", "3,1", "Each node's proportion of the work", [&](const std::string& value) {
-    wishes.shares.clear();
-    for (const std::string& share : split(value, ',')) wishes.shares.push_back(parse_number(share));
-  });
-  flags.add("--experts", "whole|split", "Keep each expert on one node, or split each", [&](const std::string& value) {
-    if (value != "whole" && value != "split") fail<UsageError>("found '{}'; expected whole or split", value);
-    wishes.experts = value == "whole" ? ExpertPlacement::whole : ExpertPlacement::split;
-  });
+  ClusterFlags machines(flags);
   flags.examples(
-      "  yoke plan --model muse-spark-open --cluster examples/m5-ultra-mesh.json -p 65536\n"
-      "  yoke plan --model Qwen/Qwen3-32B --quantize nvfp4 --cluster examples/m5-ultra-mesh.json --nodes 2");
+      "  yoke plan --model Qwen/Qwen3-32B --quantize nvfp4 --discover -p 8192\n"
+      "  yoke plan --model muse-spark-open --cluster examples/m5-ultra-mesh.json -p 65536");
   if (!flags.parse(arguments)) return;
-  if (int{tensor} + int{pipeline} + int{wishes.stages != 0} > 1) {
-    fail<UsageError>("--tensor, --pipeline and --stages each choose the layout; give only one");
-  }
-  if (tensor || pipeline) wishes.stages = tensor ? 1 : Wishes::kStageForEachNode;
-  if (cluster.empty()) fail<UsageError>("give --cluster FILE, which describes the machines");
+  ClusterOptions options = machines.options();
+  const bool is_live = cluster.empty();
+  if (!is_live) refuse_flags_of_real_nodes(machines.nodes(), options);
 
-  const Hardware hardware = read_hardware(cluster, nodes, cables);
   ModelSource source = locate_config(model, random_weights);
-  source.quantization = quantization;
+  source.quantization = machines.quantization();
   const auto weights = source.with_quantization(source.open_original_weights());
   const std::unique_ptr<Model> family = make_model(source.config(), *weights);
-  job = fitted_to_context(job, family->shape().context);
-  ModelWork work(*family, *weights, layers, precise);
+  ModelWork work(*family, *weights, options.layout.layers, options.precise);
+  if (is_live) options = machines.options_with_nodes();
+  Wishes wishes = wishes_of(options, {.step_tokens = machines.step_tokens()});
+  if (machines.wants_a_stage_for_each_node()) wishes.stages = Wishes::kStageForEachNode;
+  job = fitted_to_context(job, is_live ? wishes.most_step_tokens : Job().prompt_tokens, family->shape().context);
+
+  if (is_live) calibrate(options.nodes, build_program(*family, *weights, {.layers = work.layers()}), options);
+  Hardware hardware = is_live ? hardware_for(options) : read_hardware(cluster, machines.nodes().named_count());
+  if (cables != 0) set_cables(hardware, cables);
   const Choice choice = choose_plan(work, hardware, job, wishes);
-  json ? print_json(plan_as_json(choice, hardware, job)) : print(plan_as_text(choice, hardware, job));
+  if (!json) return print((is_live ? speeds_as_text(hardware) : "") + plan_as_text(choice, hardware, job));
+  Json result = plan_as_json(choice, hardware, job);
+  if (is_live) result["measured"] = speeds_as_json(hardware);
+  print_json(result);
 }
 
 }  // namespace yoke::cli

@@ -7,6 +7,7 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
+#include "cluster/link_summary.h"
 
 namespace yoke::cli {
 namespace {
@@ -111,12 +112,8 @@ Json candidate_as_json(const Candidate& candidate, const Hardware& hardware) {
       {"ranks", ranks}};
 }
 
-// One sentence to a line.
-std::string as_lines(std::string text) {
-  for (const std::string_view start : {". Of the others", ". It "}) {
-    for (size_t at = 0; (at = text.find(start, at)) != std::string::npos;) text[++at] = '\n';
-  }
-  return text + '\n';
+const NodeSpeed& speed_in_company(const NodeModel& node) {
+  return node.crowded_speed ? *node.crowded_speed : node.speed;
 }
 
 }  // namespace
@@ -126,8 +123,8 @@ std::string plan_as_text(const Choice& choice, const Hardware& hardware, const J
                                              job.batch == 1 ? "A prompt" : fmt::format("{} prompts", job.batch),
                                              job.prompt_tokens, job.generated_tokens, candidate_table(choice));
   if (!choice.fits()) return fmt::format("{}No plan: {}\n", candidates, choice.reason);
-  return fmt::format("{}Best: {}\n{}\n{}", candidates, describe_layout(choice.best().placement.plan),
-                     as_lines(choice.reason), rank_table(choice.best(), hardware));
+  return fmt::format("{}Best: {}\n{}\n\n{}", candidates, describe_layout(choice.best().placement.plan),
+                     fmt::join(sentences_of(choice.reason), "\n"), rank_table(choice.best(), hardware));
 }
 
 Json plan_as_json(const Choice& choice, const Hardware& hardware, const Job& job) {
@@ -139,6 +136,42 @@ Json plan_as_json(const Choice& choice, const Hardware& hardware, const Job& job
           {"chosen", choice.fits() ? candidates.front() : Json()},
           {"reason", choice.reason},
           {"candidates", candidates}};
+}
+
+std::string speeds_as_text(const Hardware& hardware) {
+  std::vector<Row> nodes = {{"Reads, GB/s", "Products, TFLOP/s", "Runs", "Node"}};
+  for (size_t index = 0; index < hardware.nodes.size(); ++index) {
+    const NodeSpeed& speed = speed_in_company(hardware.nodes[index]);
+    nodes.push_back({figure(speed.read_bytes_per_s / 1e9), figure(speed.matmul_flops_per_s / 1e12),
+                     fmt::format("{:.0f}%", 100 * hardware.nodes[index].availability), hardware.label(index)});
+  }
+  std::vector<Row> links = {{"Link", "Small collective", "Rate", "Cables"}};
+  for (const auto& [one, other, link] : hardware.pairs) {
+    links.push_back({fmt::format("{} to {}", one, other), format_duration(link.collective_s),
+                     format_link_rate(link.bytes_per_s()), std::to_string(link.cables)});
+  }
+  return table(nodes) + '\n' + (hardware.pairs.empty() ? "" : table(links) + '\n');
+}
+
+Json speeds_as_json(const Hardware& hardware) {
+  Json nodes = Json::array(), links = Json::array();
+  for (const NodeModel& node : hardware.nodes) {
+    const NodeSpeed& speed = speed_in_company(node);
+    nodes.push_back({{"name", node.name},
+                     {"read_gbs", speed.read_bytes_per_s / 1e9},
+                     {"read_gbs_alone", node.speed.read_bytes_per_s / 1e9},
+                     {"matmul_tflops", speed.matmul_flops_per_s / 1e12},
+                     {"operation_us", speed.operation_s * 1e6},
+                     {"availability", node.availability}});
+  }
+  for (const auto& [one, other, link] : hardware.pairs) {
+    links.push_back({{"nodes", Json::array({one, other})},
+                     {"collective_us", link.collective_s * 1e6},
+                     {"gbs", link.cable_bytes_per_s / 1e9},
+                     {"cables", link.cables},
+                     {"burst_bytes", link.burst_bytes}});
+  }
+  return {{"nodes", nodes}, {"links", links}};
 }
 
 }  // namespace yoke::cli

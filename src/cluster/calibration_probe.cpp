@@ -15,6 +15,7 @@ namespace yoke::calibration {
 namespace {
 
 constexpr NormStyle kNorm{1e-6F};
+constexpr size_t kWidest = 1 << 15, kMostBlocks = 1 << 10, kLongest = 1 << 15;
 
 // Codes that are finite in `format`, from any multiple of four bytes on.
 std::vector<std::byte> make_pattern(WeightFormat format) {
@@ -79,7 +80,6 @@ class ProbeWeights final : public WeightSource {
 
 void check_sizes(const Probe& probe) {
   const auto is_within = [](size_t size, size_t most) { return size >= 1 && size <= most; };
-  constexpr size_t kWidest = 1 << 15, kMostBlocks = 1 << 10, kLongest = 1 << 15;
   const bool has_heads = probe.block == Probe::Block::attention || probe.block == Probe::Block::delta_net;
   const bool is_sound =
       is_within(probe.blocks, kMostBlocks) && is_within(probe.width, kWidest) && probe.context <= kLongest &&
@@ -108,24 +108,39 @@ Value add_block(ProgramBuilder& builder, const Probe& probe, const std::string& 
   }
 }
 
+class ProbeModel final : public Model {
+ public:
+  explicit ProbeModel(const Probe& probe)
+      : probe_(probe), shape_{probe.blocks, probe.width, kProbeVocabulary, 2 * kLongest} {}
+
+  const ModelShape& shape() const override { return shape_; }
+  Value embed(ProgramBuilder& builder) const override { return builder.embed(vocabulary(builder), 0); }
+  Value layer(ProgramBuilder& builder, size_t index, Value stream) const override {
+    const std::string module = fmt::format("blocks.{}", index);
+    const Value in = rms_norm(builder, module + ".input", stream, probe_.width, kNorm);
+    return builder.mix(stream, add_block(builder, probe_, module, in));
+  }
+  Value logits(ProgramBuilder& builder, Value stream) const override {
+    return builder.linear(rms_norm(builder, "norm", stream, probe_.width, kNorm), vocabulary(builder));
+  }
+  bool ignores_tensor(std::string_view /*name*/) const override { return false; }
+
+ private:
+  MatrixId vocabulary(ProgramBuilder& builder) const {
+    return builder.matrix_rows({"vocabulary", {kProbeVocabulary, probe_.width}}, {0, kProbeVocabulary});
+  }
+
+  Probe probe_;
+  ModelShape shape_;
+};
+
 }  // namespace
 
 std::unique_ptr<WeightSource> make_probe_weights(WeightFormat format) { return std::make_unique<ProbeWeights>(format); }
 
-Program build_probe(const Probe& probe, const WeightSource& weights) {
+std::unique_ptr<Model> make_probe_model(const Probe& probe) {
   check_sizes(probe);
-  ProgramBuilder builder(weights, Share());
-  const MatrixId vocabulary =
-      builder.matrix_rows({"vocabulary", {kProbeVocabulary, probe.width}}, {0, kProbeVocabulary});
-  Value stream = builder.embed(vocabulary, 0);
-  for (size_t index = 0; index < probe.blocks; ++index) {
-    const std::string module = fmt::format("blocks.{}", index);
-    const Value in = rms_norm(builder, module + ".input", stream, probe.width, kNorm);
-    stream = builder.mix(stream, add_block(builder, probe, module, in));
-  }
-  const Value last = rms_norm(builder, "norm", builder.pick_rows(stream), probe.width, kNorm);
-  builder.sample(builder.linear(last, vocabulary), {0, kProbeVocabulary});
-  return std::move(builder).finish();
+  return std::make_unique<ProbeModel>(probe);
 }
 
 }  // namespace yoke::calibration

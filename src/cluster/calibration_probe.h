@@ -5,13 +5,14 @@
 #include <memory>
 #include <vector>
 
-#include "program/program.h"
+#include "models/model.h"
 
 namespace yoke::calibration {
 
 // So many residual blocks of one kind, between an embedding and an output matrix of a few tokens.
 struct Probe {
-  enum class Block : uint8_t { mlp, attention, delta_net, experts };
+  // A `trivial` block is an MLP so narrow that only fixed costs remain.
+  enum class Block : uint8_t { trivial, mlp, attention, delta_net, experts };
 
   Block block = Block::mlp;
   WeightFormat format = kBf16;
@@ -34,7 +35,7 @@ inline constexpr size_t kProbeVocabulary = 256;
 // Noise with the matrices in `format`. Rows are copied from one pattern, which is many times quicker than drawing them.
 std::unique_ptr<WeightSource> make_probe_weights(WeightFormat format);
 
-// For a lone rank. Throws on sizes that make no sense.
-Program build_probe(const Probe& probe, const WeightSource& weights);
+// With a layer for each block. Throws on sizes that make no sense.
+std::unique_ptr<Model> make_probe_model(const Probe& probe);
 
 }  // namespace yoke::calibration

@@ -32,11 +32,21 @@ struct Timing {
   void fields(auto& visit) { visit(tokens, position, together_s, alone_s); }
 };
 
+// How other work, or a quota, takes the processor away from a rank.
+struct Interruptions {
+  double availability = 1;  // The part of the time in which it runs.
+  double wait_s = 0;        // From any moment until it does, on average.
+
+  void fields(auto& visit) { visit(availability, wait_s); }
+};
+
 struct Findings {
+  Interruptions interruptions;
   std::vector<std::vector<Timing>> timings;  // [probe][trial]
   std::vector<ExchangeSpeed> links;          // To each rank; this one's own is empty.
+  double extra_peer_s = 0;                   // What each rank past the second adds to a small sum.
 
-  void fields(auto& visit) { visit(timings, links); }
+  void fields(auto& visit) { visit(interruptions, timings, links, extra_peer_s); }
 };
 
 }  // namespace yoke::calibration

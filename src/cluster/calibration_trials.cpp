@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/hash.h"
 #include "base/wire.h"
@@ -16,7 +17,7 @@ class LoadedProbe {
  public:
   LoadedProbe(const Probe& probe, const Request& request) : probe_(probe), group_(GroupOptions()) {
     const std::unique_ptr<WeightSource> weights = make_probe_weights(probe.format);
-    const Program program = build_probe(probe, *weights);
+    const Program program = build_program(*make_probe_model(probe), *weights, {.layers = {0, probe.blocks}});
     BackendOptions options = request.options;
     for (const size_t tokens : probe.trials) most_tokens_ = std::max(most_tokens_, tokens);
     const size_t context = probe.context + most_tokens_;
@@ -31,11 +32,11 @@ class LoadedProbe {
   // The largest Step, up to `most_tokens` after the probe's context, that is done several times in `seconds`.
   Timing find_size(size_t most_tokens, double seconds) {
     constexpr size_t kFewestTokens = 16;
-    Timing size{.tokens = std::min(most_tokens, kFewestTokens)};
+    Timing size{std::min(most_tokens, kFewestTokens), cached_tokens_};
     run(size);  // The first Step may compile kernels or capture a graph.
     while (size.tokens < most_tokens && run(size) < seconds / 4) size.tokens = std::min(2 * size.tokens, most_tokens);
     while (size.position + size.tokens <= probe_.context && run(size) < seconds / 2) size.position += size.tokens;
-    run(size);
+    cached_tokens_ = size.position;
     return size;
   }
 
@@ -63,7 +64,7 @@ class LoadedProbe {
   const Probe& probe_;
   Group group_;
   std::unique_ptr<Backend> backend_;
-  size_t most_tokens_ = 1;
+  size_t most_tokens_ = 1, cached_tokens_ = 0;
   uint64_t draws_ = 0;
   Step step_;
   StepResult result_;
@@ -80,6 +81,20 @@ Timing time_trial(LoadedProbe& probe, size_t most_tokens, const Request& request
   return timing;
 }
 
+// Watches the clock for gaps.
+Interruptions watch_for_interruptions(double seconds) {
+  constexpr double kShortestGapSeconds = 500e-6, kUsualAvailability = 0.8;
+  double watched = 0, absent = 0, squares = 0;
+  for (Clock::time_point last = Clock::now(); watched < seconds;) {
+    const Clock::time_point now = Clock::now();
+    const double gap = Seconds(now - std::exchange(last, now)).count();
+    watched += gap;
+    if (gap > kShortestGapSeconds) absent += gap, squares += gap * gap;
+  }
+  const double availability = std::max(1 - absent / watched, 0.01);
+  return availability > kUsualAvailability ? Interruptions() : Interruptions{availability, squares / 2 / watched};
+}
+
 }  // namespace
 
 std::string run_trials(std::string_view request_bytes, Group& group) {
@@ -92,7 +107,13 @@ std::string run_trials(std::string_view request_bytes, Group& group) {
     std::vector<Timing>& timings = findings.timings.emplace_back();
     for (const size_t tokens : probe.trials) timings.push_back(time_trial(loaded, tokens, request, group));
   }
+  findings.interruptions = watch_for_interruptions(3 * request.seconds_for_a_trial);
   findings.links = time_exchanges(group);
+  if (group.size() > 2) {
+    const double pair_s = std::ranges::max(findings.links, {}, &ExchangeSpeed::small_s).small_s;
+    const double all_s = time_all_sums(group, std::array<uint64_t, 1>{sizeof(double)}).front();
+    findings.extra_peer_s = std::max(all_s - pair_s, 0.0) / static_cast<double>(group.size() - 2);
+  }
   return wire::encode(kProtocolVersion, findings);
 }
 

@@ -13,7 +13,8 @@ Deployment plan(ModelSource source, const LoadOptions& options) {
                                .devices = {options.device},
                                .threads = options.threads,
                                .precise = options.precise,
-                               .rank_program = options.program};
+                               .rank_program = options.program,
+                               .may_measure = true};
   return plan_deployment(std::move(source), cluster, kConversationWorkload);
 }
 

@@ -124,7 +124,9 @@ class Pipeline {
       const size_t copies = link.is_switched ? divide_up(receivers.size(), senders.size()) : 1;
       TimeSpent time;
       time[Cause::link_latency] = link.message_s;
-      time[Cause::link_bandwidth] = static_cast<double>(copies) * bytes / link.bytes_per_s();
+      time[Cause::interruptions] = hardware_.nodes[placement_.nodes[receiver]].wake_s;
+      time[Cause::link_bandwidth] =
+          std::max(static_cast<double>(copies) * bytes - link.burst_bytes, 0.0) / link.bytes_per_s();
       if (time.total() > slowest.total()) slowest = time;
     }
     return slowest;
@@ -172,7 +174,8 @@ class Pipeline {
 
 std::string_view name_of(Cause cause) {
   constexpr std::array<std::string_view, kCauses.size()> kNames = {
-      "memory bandwidth", "arithmetic", "fixed costs", "link latency", "link bandwidth", "waiting for other stages"};
+      "memory bandwidth",         "arithmetic",          "fixed costs", "link latency", "link bandwidth",
+      "waiting for other stages", "other work on a node"};
   return kNames[static_cast<size_t>(cause)];
 }
 

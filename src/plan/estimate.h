@@ -28,11 +28,22 @@ struct Placement {
   std::vector<size_t> nodes;  // For each rank, its index in Hardware::nodes. They rise.
   Plan plan;
   size_t step_tokens = 0;  // The prefill chunk.
+
+  bool operator==(const Placement&) const = default;
 };
 
-enum class Cause : uint8_t { reading, arithmetic, fixed_costs, link_latency, link_bandwidth, other_stages };
+enum class Cause : uint8_t {
+  reading,
+  arithmetic,
+  fixed_costs,
+  link_latency,
+  link_bandwidth,
+  other_stages,
+  interruptions
+};
 inline constexpr std::array kCauses = {Cause::reading,      Cause::arithmetic,     Cause::fixed_costs,
-                                       Cause::link_latency, Cause::link_bandwidth, Cause::other_stages};
+                                       Cause::link_latency, Cause::link_bandwidth, Cause::other_stages,
+                                       Cause::interruptions};
 
 // Such as "memory bandwidth".
 std::string_view name_of(Cause cause);

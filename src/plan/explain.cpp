@@ -116,6 +116,17 @@ std::string describe_layout(const Plan& plan) {
   return fmt::format("{} on {} nodes{}", split, nodes, experts);
 }
 
+std::vector<std::string> sentences_of(const std::string& reason) {
+  std::vector<std::string> sentences;
+  for (size_t begin = 0; begin < reason.size();) {
+    const size_t stop = std::min(reason.find(". Of the others", begin), reason.find(". It ", begin));
+    const size_t end = stop == std::string::npos ? reason.size() : stop + 1;
+    sentences.push_back(reason.substr(begin, end - begin));
+    begin = end + 1;
+  }
+  return sentences;
+}
+
 std::string explain(const Problem& problem, const std::vector<Candidate>& candidates) {
   const Candidate& best = candidates.front();
   if (!best.estimate.fits()) return refusal(problem, best);

@@ -38,15 +38,16 @@ struct NodeSpeed {
   double read_bytes_per_s = 0, matmul_flops_per_s = 0;
   // A curve covers its kernel's reading too. A format without one takes that of another with the same codes.
   std::vector<ProductSpeed> products;
-  RateCurve attention, recurrence;
+  RateCurve experts;  // By the tokens of one expert, with their sorting and gathering. Otherwise that of their format.
+  RateCurve attention, recurrence;     // Without reading the cache or the state.
   double attention_flops_per_s = 0;    // For a node without that curve.
   double row_bytes_per_s = 0;          // Of the FP32 inputs and outputs of norms, gates and the like.
   double sum_bytes_per_s = 0;          // Of the FP32 values of an all-sum: rounding, adding and copying them.
   double operation_s = 0, step_s = 0;  // Fixed costs: of each operation of a Program but its exchanges, and of a Step.
 
   void fields(auto& visit) {
-    visit(read_bytes_per_s, matmul_flops_per_s, products, attention, recurrence, attention_flops_per_s, row_bytes_per_s,
-          sum_bytes_per_s, operation_s, step_s);
+    visit(read_bytes_per_s, matmul_flops_per_s, products, experts, attention, recurrence, attention_flops_per_s,
+          row_bytes_per_s, sum_bytes_per_s, operation_s, step_s);
   }
 
   // Null if the format was not measured.
@@ -60,6 +61,9 @@ struct NodeModel {
   // Nodes that name the same bus slow each other: one that works at the same time as another has its crowded speed.
   std::string bus;
   std::optional<NodeSpeed> crowded_speed;
+  // Where other work interrupts it: the part of the time in which it runs, which its speeds already allow for, and how
+  // long a message waits for it on average. Its team stands still whenever it does.
+  double availability = 1, wake_s = 0;
   std::string arithmetic;    // A team whose members differ in this shares its choice of experts, in one more exchange.
   bool is_required = false;  // Whether every plan must use it.
 };
@@ -73,6 +77,7 @@ struct LinkModel {
   size_t cables = 1;
   // Whether a node's traffic to all of its peers shares these cables, as behind a switch. In a mesh it does not.
   bool is_switched = false;
+  double burst_bytes = 0;  // What a shaped link saves up while it is idle, and then passes at once.
 
   double bytes_per_s() const { return cable_bytes_per_s * static_cast<double>(cables); }
 };

@@ -11,7 +11,7 @@ namespace {
 
 size_t choose_step_tokens(size_t stages, const Workload& workload) {
   if (workload.step_tokens != 0) return workload.step_tokens;
-  if (workload.all_logits) return 128;  // Rows of logits are large.
+  if (workload.all_logits) return kScoringStepTokens;
   // A pipeline overlaps only from its second chunk on.
   return stages > 1 ? divide_up(workload.preferred_step_tokens, 4) : workload.preferred_step_tokens;
 }
@@ -51,7 +51,8 @@ std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std:
     const MemoryBudget& budget = budgets[rank];
     uint64_t need = 0;
     for (size_t other = 0; other < ranks.size(); ++other) {
-      if (other == rank || budget.shares_pool_with(budgets[other])) need += bytes_needed(ranks[other], limits);
+      if (other == rank || budget.shares_pool_with(budgets[other]))
+        need += bytes_needed(ranks[other], limits) + budgets[other].activations;
     }
     if (need > budget.bytes - (budget.is_shared && spares_a_tenth(budget) ? budget.bytes / 10 : 0))
       return {{rank, need}};
@@ -64,9 +65,11 @@ std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std:
                           : budget.is_shared   ? "this machine's nodes need"
                                                : fmt::format("node {} needs", shortfall.rank);
   fail(
-      "the model does not fit: {} {} for weights and a first page of cache, and the memory is {}; use fewer bits with "
+      "the model does not fit: {} {} for weights{} and a first page of cache, and the memory is {}; use {}fewer bits "
+      "with "
       "--quantize, or {}",
-      who, format_byte_size(shortfall.need), format_byte_size(budget.bytes),
+      who, format_byte_size(shortfall.need), budget.activations != 0 ? ", a chunk's activations" : "",
+      format_byte_size(budget.bytes), budget.activations != 0 ? "a smaller --prefill-step-size or " : "",
       budget.is_shared ? "give it more machines or other --shares" : "give it more nodes or --memory");
 }
 

@@ -21,6 +21,8 @@ struct Workload {
   size_t preferred_step_tokens = 512;  // The chunk at which the devices are near their full speed.
 };
 
+inline constexpr size_t kScoringStepTokens = 128;  // The usual chunk with all logits, whose rows are large.
+
 // The memory that a rank draws on.
 struct MemoryBudget {
   uint64_t bytes = 0;
@@ -30,6 +32,7 @@ struct MemoryBudget {
   std::string host;  // For errors. Empty for this machine.
   // Whether it is a device's, where the whole cache is allocated at once and the activations need room beside it.
   bool is_on_device = false;
+  uint64_t activations = 0;  // Bytes that this rank takes from it besides its weights and cache.
 
   bool shares_pool_with(const MemoryBudget& other) const { return is_shared && other.is_shared && pool == other.pool; }
 };

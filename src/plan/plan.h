@@ -20,6 +20,8 @@ struct Layout {
 struct Plan {
   struct Stage {
     Range layers, team;
+
+    bool operator==(const Stage&) const = default;
   };
   std::vector<Stage> stages;
   std::vector<double> proportions;  // For each rank.
@@ -27,6 +29,7 @@ struct Plan {
 
   size_t ranks() const { return proportions.size(); }
   Share share_of(size_t rank) const;
+  bool operator==(const Plan&) const = default;
 };
 
 // Throws unless a model of this shape can be split so.

@@ -43,6 +43,9 @@ struct Choice {
 // Throws UsageError for wishes that cannot be met on this hardware.
 Choice choose_plan(ModelWork& model, const Hardware& hardware, const Job& job, const Wishes& wishes = {});
 
+// Those of a Choice::reason, to print one to a line.
+std::vector<std::string> sentences_of(const std::string& reason);
+
 // Such as "one node", "tensor on 4 nodes, whole experts" or "2 stages on 4 nodes".
 std::string describe_layout(const Plan& plan);
 

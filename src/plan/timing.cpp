@@ -32,12 +32,23 @@ TimeSpent kernel_time(Kernel kernel, const NodeSpeed& speed, const RateCurve* cu
   return time;
 }
 
-TimeSpent product_time(const ProductWork& product, double tokens, const NodeSpeed& speed) {
+// A curve that was measured with its data in the processor's caches. Reading it from memory partly overlaps the rest.
+TimeSpent cached_kernel_time(Kernel kernel, const NodeSpeed& speed, const RateCurve& curve, double flops_per_s) {
+  if (curve.points.empty()) return kernel_time(kernel, speed, nullptr, flops_per_s);
+  TimeSpent time;
+  time[Cause::reading] = kernel.bytes / speed.read_bytes_per_s;
+  time[Cause::arithmetic] =
+      std::hypot(time[Cause::reading], kernel.flops / curve.flops_per_s(kernel.tokens)) - time[Cause::reading];
+  return time;
+}
+
+TimeSpent product_time(const ProductWork& product, double tokens, const NodeSpeed& speed, bool is_expert = false) {
   if (tokens == 0) return {};
   const double rows = real(product.count * product.rows);
   return kernel_time(
       {rows * real(product.format.row_bytes(product.columns)), 2 * rows * real(product.columns) * tokens, tokens},
-      speed, speed.product_curve(product.format), speed.matmul_flops_per_s);
+      speed, is_expert && !speed.experts.points.empty() ? &speed.experts : speed.product_curve(product.format),
+      speed.matmul_flops_per_s);
 }
 
 TimeSpent attention_time(const AttentionWork& attention, const StepShape& step, const NodeSpeed& speed) {
@@ -48,16 +59,17 @@ TimeSpent attention_time(const AttentionWork& attention, const StepShape& step, 
   };
   const double keys = step.sequences * std::min(end, window + step.new_tokens - 1);
   const double pairs = step.sequences * (pairs_before(end) - pairs_before(step.position));
-  return kernel_time({keys * real(attention.bytes_per_key), 4 * pairs * real(attention.query_width), step.new_tokens},
-                     speed, &speed.attention, given_or(speed.attention_flops_per_s, speed.matmul_flops_per_s));
+  return cached_kernel_time(
+      {keys * real(attention.bytes_per_key), 4 * pairs * real(attention.query_width), step.new_tokens}, speed,
+      speed.attention, given_or(speed.attention_flops_per_s, speed.matmul_flops_per_s));
 }
 
 // If each token picks each of the experts with this chance. Only those that are picked are read.
 TimeSpent experts_time(const ExpertWork& experts, double chance, double tokens, const NodeSpeed& speed) {
-  const double picked = 1 - std::pow(1 - std::min(chance, 1.0), tokens);
+  const double each = tokens_of_a_picked_expert(chance, tokens);
   TimeSpent time;
   for (const ProductWork& product : experts.products) {
-    time.add(product_time(product, chance * tokens / picked, speed), picked);
+    time.add(product_time(product, each, speed, true), chance * tokens / each);
   }
   return time;
 }
@@ -116,7 +128,7 @@ MemberTime stretch_time(const Stretch& stretch, const StepShape& step, const Nod
   for (const ExpertWork& experts : stretch.experts) add_experts(time, experts, step.tokens(), speed);
   if (const double values = real(stretch.recurrent_values); values != 0) {
     const Kernel rule{2 * sizeof(float) * values * step.sequences, 6 * values * step.tokens(), step.new_tokens};
-    time.mean.add(kernel_time(rule, speed, &speed.recurrence, speed.matmul_flops_per_s));
+    time.mean.add(cached_kernel_time(rule, speed, speed.recurrence, speed.matmul_flops_per_s));
   }
   time.mean[Cause::reading] +=
       real(stretch.row_bytes) * step.tokens() / given_or(speed.row_bytes_per_s, speed.read_bytes_per_s);
@@ -141,6 +153,10 @@ const NodeSpeed& speed_among(const Hardware& hardware, size_t node, std::span<co
 
 }  // namespace
 
+double tokens_of_a_picked_expert(double chance, double tokens) {
+  return chance * tokens / (1 - std::pow(1 - std::min(chance, 1.0), tokens));
+}
+
 StepShape prefill_step(const Job& job, Range tokens) {
   const size_t prompt = job.prompt_tokens, new_tokens = std::min(tokens.size(), prompt);
   return {.sequences = real(tokens.size()) / real(new_tokens),
@@ -161,13 +177,18 @@ StageTimer::StageTimer(ModelWork& model, const Hardware& hardware, const Placeme
   const double peers = real(nodes.size() - 1);
   for (size_t member = 0; member < nodes.size(); ++member) {
     const NodeSpeed& speed = speed_among(hardware, nodes[member], nodes);
-    members_.push_back({&speed, &speed_among(hardware, nodes[member], placement.nodes)});
+    members_.push_back(
+        {&speed, &speed_among(hardware, nodes[member], placement.nodes), hardware.nodes[nodes[member]].availability});
+    availability_ = std::min(availability_, members_.back().availability);
     seconds_per_summed_byte_ =
         std::max(seconds_per_summed_byte_, 1 / given_or(speed.sum_bytes_per_s, speed.read_bytes_per_s / kPassesOfASum));
     for (const size_t other : nodes.first(member)) {
       const LinkModel& link = hardware.link_between(nodes[member], other);
       collective_s_ = std::max(collective_s_, link.collective_s + (peers - 1) * link.extra_peer_s);
-      seconds_per_byte_ = std::max(seconds_per_byte_, (link.is_switched ? peers : 1) / link.bytes_per_s());
+      const double seconds_per_byte = (link.is_switched ? peers : 1) / link.bytes_per_s();
+      if (seconds_per_byte <= seconds_per_byte_) continue;
+      seconds_per_byte_ = seconds_per_byte;
+      burst_s_ = link.burst_bytes / link.bytes_per_s();
     }
   }
 }
@@ -182,7 +203,7 @@ TimeSpent StageTimer::exchange_time(const ExchangeWork& exchange, const StepShap
   const bool by_pieces = is_sum && bytes > kLargestDirectSum;
   const double piece = (exchange.kind == Kind::sum ? bytes / 2 : bytes) / real(members_.size());
   TimeSpent time;
-  time[Cause::link_latency] = (by_pieces ? 2 : 1) * collective_s_;
+  time[Cause::link_latency] = (by_pieces ? 2 : 1) * collective_s_ / availability_;
   time[Cause::link_bandwidth] = (by_pieces ? 2 * piece : bytes) * seconds_per_byte_;
   if (by_pieces) time[Cause::link_bandwidth] += bytes * seconds_per_summed_byte_;
   return time;
@@ -191,19 +212,25 @@ TimeSpent StageTimer::exchange_time(const ExchangeWork& exchange, const StepShap
 TimeSpent StageTimer::part_time(size_t part, const StepShape& step, bool others_work) const {
   const std::vector<Work>& works = team_.parts[part];
   TimeSpent time;
+  double in_bursts_s = 0;
   for (size_t index = 0; index < works.front().stretches.size(); ++index) {
     MemberTime slowest;
     Varying last;
     for (size_t member = 0; member < members_.size(); ++member) {
       const NodeSpeed& speed = others_work ? *members_[member].among_stages : *members_[member].in_team;
-      const MemberTime own = stretch_time(works[member].stretches[index], step, speed);
+      MemberTime own = stretch_time(works[member].stretches[index], step, speed);
+      own.mean[Cause::interruptions] = own.mean.total() * (members_[member].availability / availability_ - 1);
       const Varying varying{own.mean.total(), own.variance};
       last = member == 0 ? varying : later_of(last, varying);
       if (varying.mean > slowest.mean.total()) slowest = own;
     }
     if (last.mean > 0) time.add(slowest.mean, with_skew(last, slowest, members_.size()) / slowest.mean.total());
-    time.add(exchange_time(works.front().stretches[index].exchange, step));
+    const TimeSpent exchange = exchange_time(works.front().stretches[index].exchange, step);
+    time.add(exchange);
+    in_bursts_s += std::min(exchange[Cause::link_bandwidth], burst_s_);
   }
+  // A link saves up only while it is idle.
+  time[Cause::link_bandwidth] -= std::min(in_bursts_s, time.total() - time[Cause::link_bandwidth]);
   return time;
 }
 

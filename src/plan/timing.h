@@ -21,6 +21,9 @@ StepShape prefill_step(const Job& job, Range tokens);
 // The Step halfway through the replies, for one of the groups that the sequences form in a pipeline.
 StepShape decode_step(const Job& job, size_t groups);
 
+// The mean, over the experts that get any, if each of `tokens` picks each expert with this chance.
+double tokens_of_a_picked_expert(double chance, double tokens);
+
 // One stage of a placement: its team's share of the model, on their nodes.
 class StageTimer {
  public:
@@ -35,6 +38,7 @@ class StageTimer {
  private:
   struct Member {
     const NodeSpeed *in_team, *among_stages;
+    double availability;
   };
 
   TimeSpent exchange_time(const ExchangeWork& exchange, const StepShape& step) const;
@@ -43,6 +47,8 @@ class StageTimer {
   std::vector<Member> members_;
   // An exchange is as slow as its slowest link and member.
   double collective_s_ = 0, seconds_per_byte_ = 0, seconds_per_summed_byte_ = 0;
+  double availability_ = 1;  // The least of the members'.
+  double burst_s_ = 0;       // The most time that an idle link saves up.
 };
 
 }  // namespace yoke

@@ -29,9 +29,10 @@ def key(tmp_path):
 
 @pytest.fixture
 def generate(model, key, expected):
-    """Runs a head on host 0, checks its tokens against one node's, and gives its log."""
+    """Runs a head on host 0 with every node, checks its tokens against one node's, and gives its log."""
 
     def check(network, *flags):
+        flags += () if {"--stages", "--pipeline"} & set(flags) else ("--tensor",)
         result = network.run(0, YOKE, *SHORT_REPLY, "--model", model, "--key-file", key, "--json", *flags)
         assert result.returncode == 0, result.stderr
         assert json.loads(result.stdout)["tokens"] == expected
@@ -75,7 +76,7 @@ def test_a_two_cable_mesh_by_peers_and_by_discovery(tmp_path, model, key, genera
 def test_choosing_among_fast_routes_sends_little(tmp_path, model, key):
     """The model is refused once the nodes are known, before any rank starts."""
     with Network(2, cables=2, management=False) as network, nodes_on(network, [1], tmp_path, key, "--memory", "1KB"):
-        result = network.run(0, YOKE, *SHORT_REPLY, "--model", model, "--key-file", key, "--discover")
+        result = network.run(0, YOKE, *SHORT_REPLY, "--model", model, "--key-file", key, "--discover", "--tensor")
         assert "does not fit" in only_error(result)
         assert all(64e3 < cable.sent_bytes() < 3e6 for cable in network.cables)
 
@@ -138,7 +139,8 @@ def test_heartbeats_survive_a_saturated_link(tmp_path, key):
     model = write_checkpoint(tmp_path / "model", hidden_size=256, intermediate_size=2304)
     expected = json_of(*SHORT_REPLY, "--model", model)["tokens"]
     with Network(2, rate_mbit=8, management=False) as network, nodes_on(network, [1], tmp_path, key):
-        result = network.run(0, YOKE, *SHORT_REPLY, "--model", model, "--key-file", key, "--discover", "--json")
+        flags = ["--model", model, "--key-file", key, "--discover", "--tensor", "--shares", "1,1", "--json"]
+        result = network.run(0, YOKE, *SHORT_REPLY, *flags)
     assert json.loads(result.stdout).get("tokens") == expected, result.stderr
 
 

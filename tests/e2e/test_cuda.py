@@ -131,7 +131,7 @@ def second_node(monkeypatch, folder):
     with Run("node", "--listen", "127.0.0.1:0", "--key-file", key, "--cache-dir", folder / "cache") as node:
         node.wait_for_output(lambda text: text.endswith(b"\n"))
         monkeypatch.setenv("NCCL_HOSTID", "first")
-        yield ["--peers", node.output.decode().split()[-1], "--key-file", key]
+        yield ["--peers", node.output.decode().split()[-1], "--key-file", key, "--tensor", "--shares", "1,1"]
 
 
 @pytest.mark.parametrize("way", ["nccl", ""])

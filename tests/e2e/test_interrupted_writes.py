@@ -188,7 +188,7 @@ def test_the_cache_folder_gives_a_right_reply_or_none(disturb, model):
 
 def test_shipped_weights_are_sent_again(disturb, model, tmp_path):
     key = write_key(tmp_path / "key")
-    generate = [*SHORT_REPLY, "--model", model, "--key-file", key, "--json", "--peers"]
+    generate = [*SHORT_REPLY, "--model", model, "--key-file", key, "--json", "--tensor", "--peers"]
     expected = json_of(*SHORT_REPLY, "--model", model)["tokens"]
 
     def load(folder, prefix=()):

@@ -55,14 +55,19 @@ def node(tmp_path, key):
 
 @pytest.fixture
 def using(model, key):
-    """Gives the flags of a head for some nodes."""
-    return lambda *nodes: ["--model", model, "--key-file", key, "--peers", ",".join(node.address for node in nodes)]
+    """Gives the flags of a head that uses all of some nodes."""
+
+    def flags(*nodes, layout="--tensor"):
+        peers = ",".join(node.address for node in nodes)
+        return ["--model", model, "--key-file", key, "--peers", peers, *layout.split()]
+
+    return flags
 
 
 def test_a_node_serves_one_head_after_another(tmp_path, key, node, using, expected):
     with Node(tmp_path / "second", "--key-file", key) as second:
-        for flags in ["--tensor", "--pipeline", "--nodes 2 --stages 2", "--shares 2,1,1 --transport tcp"]:
-            assert json_of(*SHORT_REPLY, *using(node, second), *flags.split())["tokens"] == expected, flags
+        for flags in ["--tensor", "--pipeline", "--nodes 2 --stages 2", "--tensor --shares 2,1,1 --transport tcp"]:
+            assert json_of(*SHORT_REPLY, *using(node, second, layout=flags))["tokens"] == expected, flags
     wait_until(lambda: node.log().count("done with the head") == 4, "the node is free")
     assert node.ranks() == [] and "refused" not in node.log()
 
@@ -166,7 +171,7 @@ def test_a_busy_node_and_then_a_killed_head(node, using, expected):
 
 @pytest.mark.parametrize("layout", ["--tensor", "--pipeline"])
 def test_a_killed_rank_is_named_and_its_node_lives(node, using, expected, layout):
-    with Run(*ENDLESS_REPLY, *using(node), layout) as head:
+    with Run(*ENDLESS_REPLY, *using(node, layout=layout)) as head:
         head.wait_for_output()
         (rank,) = node.ranks()
         rank.kill()
@@ -314,7 +319,7 @@ def test_a_head_cannot_make_a_node_open_a_path(tmp_path, node, model, key, forge
 
     with watching(private) as was_touched:
         with mock_server(mock_head) as address:
-            result = run(*SHORT_REPLY, "--model", model, "--key-file", key, "--peers", address, *flags)
+            result = run(*SHORT_REPLY, "--model", model, "--key-file", key, "--peers", address, "--tensor", *flags)
         assert len(forgeries) == 1 and not was_touched()
         assert result.returncode == 0 if forged == "load" else "malformed" in only_error(result), result.stderr
         (private / "config.json").read_text()

@@ -39,7 +39,7 @@ class Pair:
         return self.network.counters(1, self.cable.device(1))[1]
 
     def start_head(self, *flags, **options):
-        peers = ["--peers", f"{self.cable.address(1)}:7720", *self.key_flags]
+        peers = ["--peers", f"{self.cable.address(1)}:7720", *self.key_flags, "--tensor", "--shares", "1,1"]
         return self.network.start(0, YOKE, *self.command, *peers, *flags, "--json", **options)
 
     def load(self, *flags):
