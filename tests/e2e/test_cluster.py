@@ -144,9 +144,9 @@ def test_heartbeats_survive_a_saturated_link(tmp_path, key):
     assert json.loads(result.stdout).get("tokens") == expected, result.stderr
 
 
-def test_mlx_ranks_on_two_machines_do_not_use_its_loopback_ring(tmp_path, key, generate):
+def test_mlx_ranks_on_two_machines_form_its_ring(tmp_path, key, generate):
     if "mlx (" not in output_of("--version"):
         pytest.skip("this build has no MLX")
     with Network(2, cables=1) as network, nodes_on(network, [1], tmp_path, key, "--device", "mlx"):
         log = generate(network, "--peers", network.management_address(1), "--device", "mlx")
-    assert log.count("mlx (") == 2 and "ring)" not in log
+    assert log.count("mlx (") == log.count("ring)") == 2
