@@ -44,16 +44,37 @@ struct Lines {
   }
 };
 
+// The pieces of kLines queries that one thread copies to shared memory.
 template <int kDim, int kLines, int kThreads>
-__device__ inline void load_queries(const Lines& lines, int first_line, uint32_t to) {
-  const auto* queries = static_cast<const uint16_t*>(lines.attention.queries.data);
-  for (int i = threadIdx.x; i < kLines * kDim / 8; i += kThreads) {
-    const int line = i / (kDim / 8), column = i % (kDim / 8) * 8;
-    const ptrdiff_t index = lines.index(lines.attention.queries, first_line + line);
-    const bool exists = index >= 0 && column < lines.attention.cache.head_dim;
-    copy_piece(to + line * pitch_of(kDim) + column * 2, queries + (exists ? index + column : 0), exists ? 16 : 0);
+class QueryPieces {
+ public:
+  __device__ QueryPieces(const Lines& lines, int first_line)
+      : queries_(static_cast<const uint16_t*>(lines.attention.queries.data) + column()) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const bool exists = column() < lines.attention.cache.head_dim;
+      indices_[i] = settled(exists ? lines.index(lines.attention.queries, first_line + line(i)) : -1);
+    }
   }
-}
+
+  __device__ void copy(uint32_t to) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const bool exists = indices_[i] >= 0;
+      copy_piece(to + line(i) * pitch_of(kDim) + column() * 2, queries_ + (exists ? indices_[i] : -column()),
+                 exists ? 16 : 0);
+    }
+  }
+
+ private:
+  static constexpr int kCount = kLines * kDim / 8 / kThreads;
+
+  __device__ static int line(int i) { return (i * kThreads + threadIdx.x) / (kDim / 8); }
+  __device__ static int column() { return threadIdx.x % (kDim / 8) * 8; }
+
+  const uint16_t* queries_;
+  ptrdiff_t indices_[kCount];
+};
 
 // Copies kRows keys or values of one page. Past the first `written`, the page may hold anything, so they become zeros.
 template <int kDim, int kRows, int kThreads>
@@ -104,15 +125,26 @@ struct WarpAttention {
     }
   }
 
-  __device__ void mask(const Lines& lines, int first_line, int first_key) {
-    const int lane = threadIdx.x % kLanes;
+  // Of this lane's lines.
+  struct Positions {
+    int at[2 * kTiles];
+  };
+  __device__ static Positions positions(const Lines& lines, int first_line) {
+    Positions all;
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i)
+      all.at[i] = settled(lines.position(first_line + i * 8 + threadIdx.x % kLanes / 4));
+    return all;
+  }
+
+  __device__ void mask(const Positions& positions, int window, int first_key) {
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
-      const int own = lines.position(first_line + i * 8 + lane / 4) - first_key - lane % 4 * 2;
+      const int own = positions.at[i] - first_key - static_cast<int>(threadIdx.x % 4 * 2);
 #pragma unroll
       for (int j = 0; j < kKeys / 4; ++j) {
         const int age = own - j / 2 * 8 - j % 2;
-        if (age < 0 || age >= lines.attention.window) scores[i / 2][j / 2][i % 2 * 2 + j % 2] = -INFINITY;
+        if (age < 0 || age >= window) scores[i / 2][j / 2][i % 2 * 2 + j % 2] = -INFINITY;
       }
     }
   }

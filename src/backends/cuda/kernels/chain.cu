@@ -1,5 +1,4 @@
-// A team of threads keeps one span of a row in registers. It is part of a warp, a block or, to shorten a decode step, a
-// cluster of blocks.
+// A team of threads, which is part of a warp or a block, keeps one span of a row in registers.
 #include <algorithm>
 #include <bit>
 
@@ -9,62 +8,11 @@
 namespace yoke::cuda {
 namespace {
 
-constexpr int kMostCluster = 8;
 using Source = Chain::Source;
 
 struct Teams {
   int spans[Chains::kMost];   // In columns.
   int shifts[Chains::kMost];  // A team has 2^shift lanes or, if this is negative, whole blocks.
-  int cluster;
-};
-
-// The sums of a team's warps, for each of a chain's norms. In a cluster every block gets them all, and a barrier counts
-// their bytes, which is quicker than one that also orders memory.
-struct WarpSums {
-  uint64_t barriers[2];
-  float parts[2][kMostCluster * kLanes];
-
-  __device__ static WarpSums& of_block() {
-    __shared__ WarpSums sums;
-    return sums;
-  }
-
-  __device__ void open_to_cluster([[maybe_unused]] int count) {
-#if __CUDA_ARCH__ >= 900
-    for (int round = 0; round < 2 && threadIdx.x == 0; ++round) {
-      const uint32_t barrier = shared_address(barriers + round);
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(4 * count) : "memory");
-    }
-    asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-#endif
-  }
-
-  // A whole warp calls it, and lane i tells block i.
-  __device__ void exchange([[maybe_unused]] int round, [[maybe_unused]] int place, [[maybe_unused]] float value,
-                           [[maybe_unused]] int blocks) {
-#if __CUDA_ARCH__ >= 900
-    const int lane = threadIdx.x % kLanes;
-    const auto remote = [&](const void* own) {
-      uint32_t address;
-      asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(own)), "r"(lane));
-      return address;
-    };
-    if (lane < blocks) {
-      asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
-                       remote(parts[round] + place)),
-                   "r"(__float_as_uint(value)), "r"(remote(barriers + round))
-                   : "memory");
-    }
-    for (uint32_t has_all = 0; has_all == 0;) {
-      asm volatile(
-          "{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0; selp.u32 %0, 1, 0, done; }"
-          : "=r"(has_all)
-          : "r"(shared_address(barriers + round))
-          : "memory");
-    }
-#endif
-  }
 };
 
 // kCount neighbouring columns, which are loaded together.
@@ -105,15 +53,14 @@ struct Member {
     __device__ float& operator[](int i) { return vectors[i / kCount].at[i % kCount]; }
   };
 
-  int shift, cluster;
+  int shift;
   int first, length;   // The span's columns.
   int offset, stride;  // Of this thread's vectors in the span.
 
-  __device__ Member(const Chain& chain, const Teams& teams) : shift(teams.shifts[blockIdx.z]), cluster(teams.cluster) {
+  __device__ Member(const Chain& chain, const Teams& teams) : shift(teams.shifts[blockIdx.z]) {
     const int span = teams.spans[blockIdx.z];
     if (shift < 0) {
-      first = blockIdx.y / cluster * span, stride = cluster * blockDim.x * kCount;
-      offset = (blockIdx.y % cluster * blockDim.x + threadIdx.x) * kCount;
+      first = blockIdx.y * span, stride = blockDim.x * kCount, offset = threadIdx.x * kCount;
     } else {
       first = ((blockIdx.y * blockDim.x + threadIdx.x) >> shift) * span, stride = kCount << shift;
       offset = (threadIdx.x & ((1 << shift) - 1)) * kCount;
@@ -155,29 +102,17 @@ struct Member {
     scatter(view, held, [&](int column) { return start + column; });
   }
 
-  // Over the team. Each `round` may be used once.
-  __device__ float sum(float value, int round) const {
-    WarpSums& sums = WarpSums::of_block();
-    const int lane = threadIdx.x % kLanes, warps = blockDim.x / kLanes;
+  __device__ float sum(float value) const {
+    if (shift < 0) return block_sum(value);
 #pragma unroll
     for (int level = 0; level < 5; ++level) {
       const float other = __shfl_xor_sync(kWholeWarp, value, 1 << level);
-      if (shift < 0 || level < shift) value += other;
+      if (level < shift) value += other;
     }
-    if (shift >= 0) return value;
-    const int place = blockIdx.y % cluster * warps + threadIdx.x / kLanes;
-    if (cluster == 1) {
-      if (lane == 0) sums.parts[round][place] = value;
-      __syncthreads();
-    } else {
-      sums.exchange(round, place, value, cluster);
-    }
-    value = 0;
-    for (int i = lane; i < cluster * warps; i += kLanes) value += sums.parts[round][i];
-    return warp_sum(value);
+    return value;
   }
 
-  __device__ void norm(const Chain::Norm& settings, int round, Held& held, Held gain) const {
+  __device__ void norm(const Chain::Norm& settings, Held& held, Held gain) const {
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
@@ -185,7 +120,7 @@ struct Member {
       held[i] *= gain[i];
       squares += settings.gain_first ? held[i] * held[i] : before * before;
     }
-    const float mean = __fdividef(sum(squares, round), static_cast<float>(max(length, 1)));
+    const float mean = __fdividef(sum(squares), static_cast<float>(max(length, 1)));
     const float factor = settings.scale * rsqrtf(mean + settings.epsilon);
 #pragma unroll
     for (int i = 0; i < kValues; ++i) held[i] *= factor;
@@ -204,7 +139,7 @@ struct Member {
     const float* parts = static_cast<const float*>(in.data) + index_of(in, blockIdx.x, first);
     return gather(true, 0, [&](int column) {
       Values<kCount> total{};
-#pragma unroll(kEach == 1 ? 8 : 4)
+#pragma unroll 4
       for (int slot = 0; slot < chain.period; ++slot) {
         const auto part = *reinterpret_cast<const Values<kCount>*>(parts + slot * chain.width + column);
 #pragma unroll
@@ -230,21 +165,9 @@ struct Member {
   }
 };
 
-// A thread with few values fetches all operands at the start, to wait only once. One with many has no room for that.
-template <bool kIsEarly, class Fetch>
-__device__ inline auto operand(Fetch fetch) {
-  if constexpr (kIsEarly) {
-    return [fetched = fetch()] { return fetched; };
-  } else {
-    return fetch;
-  }
-}
-
 // The grid is (rows, blocks for a row, chains).
 template <int kCount, int kEach>
-__global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Chains all,
-                                                      const __grid_constant__ Teams teams) {
-  constexpr bool kIsEarly = kEach <= 2;
+__global__ __maxnreg__(64) void run(const __grid_constant__ Chains all, const __grid_constant__ Teams teams) {
   constexpr int kValues = kCount * kEach;
   let_next_kernel_begin();
   const Chain& c = all.chains[blockIdx.z];
@@ -253,24 +176,11 @@ __global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Ch
   const TokenRow token = all.tokens[row];
   std::byte* const cached =
       c.append == Chain::Append::nothing ? nullptr : keys_at(all.cache, token.sequence, 0, token.position);
-  const auto first_gain = operand<kIsEarly>([&] { return m.gains(c.first_norm.gain, 0); });
-  const auto second_gain = operand<kIsEarly>([&] { return m.gains(c.second_norm.gain, 0); });
-  const auto own_gain = operand<kIsEarly>([&] { return m.gains(c.own_gain, m.first); });
-  const auto other_gain = operand<kIsEarly>([&] { return m.gains(c.other_gain, m.first); });
-  if (teams.cluster > 1) WarpSums::of_block().open_to_cluster(teams.cluster * blockDim.x / kLanes);
   wait_for_previous_kernel();
 
-  const auto other = operand<kIsEarly>([&] { return m.read(c.mixed_with, row, m.first); });
-  const auto own_factors = operand<kIsEarly>([&] { return m.read(c.turns, row, 0); });
-  const auto partner_factors = operand<kIsEarly>([&] { return m.read(c.turns, row, c.span); });
-  const auto gates = operand<kIsEarly>([&] {
-    return c.gate_is_one_value
-               ? m.gather(false, load(c.gate, index_of(c.gate, row, 0)), [](int) { return Values<kCount>(); })
-               : m.read(c.gate, row, m.first);
-  });
   auto held = m.source(c, token.picked);
 
-  if (c.first_norm.is_used) m.norm(c.first_norm, 0, held, first_gain());
+  if (c.first_norm.is_used) m.norm(c.first_norm, held, m.gains(c.first_norm.gain, 0));
   m.write(c.after_norm, held);
   if (c.mixed_with.data != nullptr) {
     const auto scale = [](auto& values, auto factors) {
@@ -278,15 +188,15 @@ __global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Ch
       for (int i = 0; i < kValues; ++i) values[i] = __fmul_rn(values[i], factors[i]);
     };
     // Not fused with the sum, which then does not depend on which of its terms began the chain.
-    if (c.own_gain != nullptr) scale(held, own_gain());
-    auto added = other();
-    if (c.other_gain != nullptr) scale(added, other_gain());
+    if (c.own_gain != nullptr) scale(held, m.gains(c.own_gain, m.first));
+    auto added = m.read(c.mixed_with, row, m.first);
+    if (c.other_gain != nullptr) scale(added, m.gains(c.other_gain, m.first));
 #pragma unroll
     for (int i = 0; i < kValues; ++i) held[i] += added[i];
     m.write(c.after_mix, held);
   }
-  if (c.second_norm.is_used) m.norm(c.second_norm, 1, held, second_gain());
-  if (c.turns.data != nullptr) m.rotate(c, held, own_factors(), partner_factors());
+  if (c.second_norm.is_used) m.norm(c.second_norm, held, m.gains(c.second_norm.gain, 0));
+  if (c.turns.data != nullptr) m.rotate(c, held, m.read(c.turns, row, 0), m.read(c.turns, row, c.span));
   if (c.growth_period != 0) {
     const int periods = token.position / c.growth_period;
     const float factor = 1 + c.growth * logf(static_cast<float>(1 + periods));
@@ -294,7 +204,9 @@ __global__ __maxnreg__(kEach == 2 ? 96 : 64) void run(const __grid_constant__ Ch
     for (int i = 0; i < kValues; ++i) held[i] *= factor;
   }
   if (c.gate.data != nullptr) {
-    auto gate = gates();
+    auto gate = c.gate_is_one_value
+                    ? m.gather(false, load(c.gate, index_of(c.gate, row, 0)), [](int) { return Values<kCount>(); })
+                    : m.read(c.gate, row, m.first);
 #pragma unroll
     for (int i = 0; i < kValues; ++i) held[i] *= sigmoid(gate[i]) * (c.gate_is_silu ? gate[i] : 1);
   }
@@ -332,10 +244,10 @@ bool goes_in_fours(const Chains& all, const Chain& chain) {
 }
 
 template <int kCount, int kEach>
-void launch_chains(const Queue& queue, const Chains& all, int rows, int widest_span, int cluster) {
+void launch_chains(const Queue& queue, const Chains& all, int rows, int widest_span) {
   constexpr int kValues = kCount * kEach, kWarpValues = kValues * kLanes;
-  const int threads = widest_span > kWarpValues ? pieces(widest_span, cluster * kWarpValues) * kLanes : 4 * kLanes;
-  Teams teams{.cluster = cluster};
+  const int threads = widest_span > kWarpValues ? pieces(widest_span, kWarpValues) * kLanes : 4 * kLanes;
+  Teams teams{};
   int blocks = 0;
   size_t shared_bytes = 0;
   for (int i = 0; i < all.count; ++i) {
@@ -343,11 +255,10 @@ void launch_chains(const Queue& queue, const Chains& all, int rows, int widest_s
     const int span = teams.spans[i] = chain.span != 0 ? chain.span : kWarpValues, spans = pieces(chain.width, span);
     const int shift = teams.shifts[i] =
         span > kWarpValues ? -1 : static_cast<int>(std::bit_width(pieces(span, kValues) - 1U));
-    blocks = std::max(blocks, shift < 0 ? spans * cluster : pieces(spans << shift, threads));
+    blocks = std::max(blocks, shift < 0 ? spans : pieces(spans << shift, threads));
     if (chain.turns.data != nullptr) shared_bytes = threads * kValues * sizeof(float);
   }
-  launch_in_clusters<run<kCount, kEach>>(queue, dim3(rows, blocks, all.count), dim3(1, cluster), threads, shared_bytes,
-                                         all, teams);
+  launch<run<kCount, kEach>>(queue, dim3(rows, blocks, all.count), threads, shared_bytes, all, teams);
 }
 
 }  // namespace
@@ -357,24 +268,15 @@ void run_chains(const Queue& queue, const Chains& all, int rows) {
   bool in_fours = true;
   for (int i = 0; i < all.count; ++i)
     span = std::max(span, all.chains[i].span), in_fours &= goes_in_fours(all, all.chains[i]);
-  if (!in_fours && all.count == 1) return launch_chains<1, 8>(queue, all, rows, span, 1);
+  if (!in_fours && all.count == 1) return launch_chains<1, 8>(queue, all, rows, span);
   if (!in_fours) {
     for (int i = 0; i < all.count; ++i) run_chains(queue, {1, {all.chains[i]}, all.cache, all.tokens}, rows);
     return;
   }
 
-  // Few rows are spread thinly, for latency. Many give each thread several loads.
-  constexpr int kMostThreads = 384;  // That fit beside a streaming product.
-  if (rows <= kShortTokens) {
-    if (span <= 128) return launch_chains<4, 1>(queue, all, rows, span, 1);
-    if (span <= 256) return launch_chains<4, 2>(queue, all, rows, span, 1);
-    if (span <= 4 * kMostThreads) return launch_chains<4, 1>(queue, all, rows, span, 1);
-    if (queue.overlaps && all.count == 1 && all.chains[0].turns.data == nullptr && span <= 4 * 512 * kMostCluster) {
-      return launch_chains<4, 1>(queue, all, rows, span, kMostCluster);
-    }
-  }
-  if (span <= 16 * 1024) return launch_chains<4, 4>(queue, all, rows, span, 1);
-  launch_chains<4, 8>(queue, all, rows, span, 1);
+  if (rows <= kShortTokens && run_brief_chains(queue, all, rows)) return;
+  if (span <= 16 * 1024) return launch_chains<4, 4>(queue, all, rows, span);
+  launch_chains<4, 8>(queue, all, rows, span);
 }
 
 void tabulate_rotation(const Queue& queue, const RotationShape& rotation, const TokenRow* tokens, int rows,

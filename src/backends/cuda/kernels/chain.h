@@ -56,6 +56,8 @@ struct Chains {
 
 constexpr int most_chain_span(int span) { return span % 4 == 0 ? 32768 : 8192; }
 void run_chains(const Queue& queue, const Chains& all, int rows);
+// The same, with less latency, for the usual chains in whole fours. Returns false, having done nothing, for others.
+bool run_brief_chains(const Queue& queue, const Chains& all, int rows);
 
 struct RotationShape {
   const float* frequencies;

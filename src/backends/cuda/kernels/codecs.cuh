@@ -209,23 +209,29 @@ __device__ inline uint32_t code_at(const Matrix& matrix, int row, int column) {
   return window >> shift & ((1U << bits) - 1);
 }
 
-// Columns `first` to `first + 7` of a matrix that lies row by row, without the row scale. `first` is a multiple of 8.
-__device__ inline void read_eight(const Matrix& matrix, int row, int first, float (&values)[8]) {
-  const WeightFormat format = matrix.format;
-  const std::byte* codes = matrix.codes + row * matrix.pitch;
-  if (format.code == Element::f32) {
-    const float4* four = reinterpret_cast<const float4*>(codes) + first / 4;
+// Columns `first` to `first + 7` of a row of FP32, FP16 or BF16. `first` is a multiple of 8.
+__device__ inline void read_eight_floats(Element code, const std::byte* row, int first, float (&values)[8]) {
+  if (code == Element::f32) {
+    const float4* four = reinterpret_cast<const float4*>(row) + first / 4;
     const float4 a = four[0], b = four[1];
     values[0] = a.x, values[1] = a.y, values[2] = a.z, values[3] = a.w;
     values[4] = b.x, values[5] = b.y, values[6] = b.z, values[7] = b.w;
-  } else if (format.bits == 16) {
-    const uint4 piece = reinterpret_cast<const uint4*>(codes)[first / 8];
-    const uint32_t words[4] = {piece.x, piece.y, piece.z, piece.w};
+    return;
+  }
+  const uint4 piece = reinterpret_cast<const uint4*>(row)[first / 8];
+  const uint32_t words[4] = {piece.x, piece.y, piece.z, piece.w};
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const uint32_t bits = words[i / 2] >> i % 2 * 16 & 0xFFFF;
-      values[i] = format.code == Element::bf16 ? low_of(bits) : __half2float(__ushort_as_half(bits));
-    }
+  for (int i = 0; i < 8; ++i) {
+    const uint32_t bits = words[i / 2] >> i % 2 * 16 & 0xFFFF;
+    values[i] = code == Element::bf16 ? low_of(bits) : __half2float(__ushort_as_half(bits));
+  }
+}
+
+// The same of a matrix that lies row by row, without the row scale.
+__device__ inline void read_eight(const Matrix& matrix, int row, int first, float (&values)[8]) {
+  const WeightFormat format = matrix.format;
+  if (format.bits >= 16) {
+    read_eight_floats(format.code, matrix.codes + row * matrix.pitch, first, values);
   } else {
     float scale = 1, bias = 0;
     if (format.group != 0) {

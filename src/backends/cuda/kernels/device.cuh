@@ -4,6 +4,8 @@
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 
+#include <type_traits>
+
 #include "backends/cuda/kernels/common.h"
 
 namespace yoke::cuda {
@@ -62,7 +64,20 @@ __device__ inline void begin_kernel() {
   wait_for_previous_kernel();
 }
 
-__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+// Has a value worked out here and kept in a register, ahead of a wait. The compiler would rather put that off.
+template <class T>
+__device__ inline T settled(T value) {
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else if constexpr (std::is_same_v<T, float>) {
+    asm volatile("" : "+f"(value));
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return settled(int{value}) != 0;
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+  return value;
+}
 
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
@@ -87,6 +102,7 @@ __device__ inline void copy_piece(uint32_t to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 __device__ inline void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+__device__ inline void wait_for_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 template <int kStillOpen>
 __device__ inline void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kStillOpen) : "memory");
@@ -143,6 +159,11 @@ __device__ inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
   return a;
 }
 
+template <class T>
+__device__ inline T* from_lane(T* own, int lane) {
+  return reinterpret_cast<T*>(__shfl_sync(kWholeWarp, reinterpret_cast<uint64_t>(own), lane));
+}
+
 // Over each run of kWidth lanes.
 template <int kWidth = kLanes>
 __device__ inline float warp_sum(float value) {
@@ -157,19 +178,31 @@ __device__ inline float warp_max(float value) {
   return value;
 }
 
+// over_warp(value) reduces a warp's values, and `neutral` changes no result.
+template <class OverWarp>
+__device__ inline float over_block(float value, float neutral, OverWarp over_warp) {
+  __shared__ float results[kLanes];
+  value = over_warp(value);
+  __syncthreads();
+  if (threadIdx.x % kLanes == 0) results[threadIdx.x / kLanes] = value;
+  __syncthreads();
+  return over_warp(threadIdx.x % kLanes < blockDim.x / kLanes ? results[threadIdx.x % kLanes] : neutral);
+}
 __device__ inline float block_sum(float value) {
-  __shared__ float sums[kLanes];
-  value = warp_sum(value);
-  __syncthreads();
-  if (threadIdx.x % kLanes == 0) sums[threadIdx.x / kLanes] = value;
-  __syncthreads();
-  return warp_sum(threadIdx.x % kLanes < blockDim.x / kLanes ? sums[threadIdx.x % kLanes] : 0);
+  return over_block(value, 0, [](float own) { return warp_sum(own); });
+}
+__device__ inline float block_max(float value) {
+  return over_block(value, -INFINITY, [](float own) { return warp_max(own); });
 }
 
 // Positive whole numbers in the order of the floats.
 __device__ inline uint32_t order_of(float value) {
   const uint32_t bits = __float_as_uint(value + 0.0F);
   return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
+}
+
+__device__ inline float float_of(uint32_t order) {
+  return __uint_as_float(order >> 31 != 0 ? order & 0x7FFFFFFF : ~order);
 }
 
 __device__ inline float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backends/cuda/kernels/barrier.cuh"
 #include "backends/cuda/kernels/products.cuh"
 
 namespace yoke::cuda {
@@ -46,36 +47,77 @@ __global__ void dense(const __grid_constant__ Product product) {
   }
 }
 
-// For routers: a block has its whole row in registers before the input is there.
-constexpr int kHeldTurns = 4;
-__global__ __maxnreg__(80) void held_row(const __grid_constant__ Product product) {
+// For routers: a block has two whole rows in registers before the input is there.
+constexpr int kHeldRows = 2, kHeldTurns = 4;
+__global__ __maxnreg__(112) void held_rows(const __grid_constant__ Product product, bool copies_in_bulk) {
+  __shared__ __align__(16) float warp_sums[kStreamTokens][kHeldRows][kThreads / kLanes];
   let_next_kernel_begin();
-  const Matrix& matrix = product.matrix;
-  const float row_scale = matrix.row_scales[blockIdx.x];
-  float weights[kHeldTurns][8] = {};
+  extern __shared__ __align__(128) std::byte rows[];
+  __shared__ uint64_t word;
+  const Part& part = product.parts[0];
+  const int pitch = static_cast<int>(product.matrix.pitch),
+            count = min(kHeldRows, part.rows - static_cast<int>(blockIdx.x) * kHeldRows);
+  const std::byte* codes = product.matrix.codes + blockIdx.x * kHeldRows * product.matrix.pitch;
+  const Barrier came = barrier_at(&word);
+  if (threadIdx.x == 0) came.init(copies_in_bulk ? 1 : kThreads), publish_barriers();
+  __syncthreads();
+  if (!copies_in_bulk) {
+    for (int i = threadIdx.x * 16; i < count * pitch; i += kThreads * 16)
+      copy_piece(shared_address(rows + i), codes + i);
+    came.arrive_after_pieces();
+  } else if (threadIdx.x == 0) {  // Other loads that miss would hold up those of the kernels that are still running.
+    came.arrive_expecting(count * pitch);
+    copy_in_bulk(shared_address(rows), codes, count * pitch, came);
+  }
+  const int columns = settled(product.matrix.columns - static_cast<int>(threadIdx.x) * 8),
+            tokens = settled(product.tokens);
+  // This thread's result, if it has one.
+  const int own_token = threadIdx.x / kHeldRows, own_row = blockIdx.x * kHeldRows + threadIdx.x % kHeldRows;
+  const bool stores = own_token < tokens && own_row < part.rows;
+  const float scale = stores ? product.matrix.row_scales[own_row] : 0,
+              bias = stores && part.bias != nullptr ? part.bias[own_row] : 0;
+  float* const out = settled(static_cast<float*>(part.out.data) + index_of(part.out, own_token, own_row));
+  const float4* in = settled(static_cast<const float4*>(product.in.data) + 2 * threadIdx.x);
+  came.await();
+  float weights[kHeldRows][kHeldTurns][8] = {};
 #pragma unroll
-  for (int turn = 0; turn < kHeldTurns; ++turn) {
-    if (const int first = (turn * kThreads + threadIdx.x) * 8; first < matrix.columns)
-      read_eight(matrix, blockIdx.x, first, weights[turn]);
+  for (int i = 0; i < kHeldRows * kHeldTurns; ++i) {
+    const int row = i / kHeldTurns, turn = i % kHeldTurns;
+    if (row < count && turn * kThreads * 8 < columns)
+      read_eight_floats(product.matrix.format.code, rows + row * pitch, (turn * kThreads + threadIdx.x) * 8,
+                        weights[row][turn]);
   }
   wait_for_previous_kernel();
-  for (int token = 0; token < product.tokens; ++token) {
+
+#pragma unroll 1
+  for (int token = 0; token < tokens; ++token, in += product.in.pitch / 4) {
     float4 inputs[2 * kHeldTurns] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kHeldTurns; ++i) {
-      const int first = (i / 2 * kThreads + threadIdx.x) * 8 + i % 2 * 4;
-      if (first < matrix.columns)
-        inputs[i] = static_cast<const float4*>(product.in.data)[index_of(product.in, token, first) / 4];
+      if (i / 2 * kThreads * 8 < columns) inputs[i] = in[i / 2 * kThreads * 2 + i % 2];
     }
-    float sum = 0;
+    float sums[kHeldRows] = {};
 #pragma unroll
-    for (int i = 0; i < 2 * kHeldTurns; ++i) {
-      const float* w = weights[i / 2] + i % 2 * 4;
-      sum += w[0] * inputs[i].x + w[1] * inputs[i].y + w[2] * inputs[i].z + w[3] * inputs[i].w;
+    for (int i = 0; i < kHeldTurns * kHeldRows; ++i) {
+      const int turn = i / kHeldRows, row = i % kHeldRows;
+      const float* w = weights[row][turn];
+      const float4 a = inputs[2 * turn], b = inputs[2 * turn + 1];
+      sums[row] +=
+          w[0] * a.x + w[1] * a.y + w[2] * a.z + w[3] * a.w + (w[4] * b.x + w[5] * b.y + w[6] * b.z + w[7] * b.w);
     }
-    sum = block_sum(sum);
-    if (threadIdx.x == 0) store_product(product, token, blockIdx.x, sum * row_scale);
+#pragma unroll
+    for (float& sum : sums) sum = warp_sum(sum);
+#pragma unroll
+    for (int row = 0; row < kHeldRows; ++row) {
+      if (threadIdx.x % kLanes == 0) warp_sums[token][row][threadIdx.x / kLanes] = sums[row];
+    }
   }
+  __syncthreads();
+  if (!stores) return;
+  float total = 0;
+#pragma unroll
+  for (const float sum : warp_sums[own_token][threadIdx.x % kHeldRows]) total += sum;
+  *out = total * scale + bias;
 }
 
 // The grid is (pairs, runs of rows).
@@ -106,13 +148,15 @@ __global__ void scale_and_shift(Part part, const float* row_scales) {
 
 void general_product(const Queue& queue, const Product& product, const Matrix* matrices) {
   const int rows = product.parts[0].rows;
+  const Matrix& matrix = product.matrix;
+  const bool can_hold = product.tokens <= kStreamTokens && matrix.format.bits >= 16 && matrix.columns % 8 == 0 &&
+                        matrix.columns <= kHeldTurns * kThreads * 8;
   if (matrices != nullptr) {
     constexpr int kMostRuns = 1024;
     launch<routed>(queue, dim3(product.tokens * product.routing.chosen, std::min(rows, kMostRuns)), kThreads, 0,
                    product, matrices);
-  } else if (const int columns = product.matrix.columns;
-             product.tokens <= kStreamTokens && columns % 8 == 0 && columns <= kHeldTurns * kThreads * 8) {
-    launch<held_row>(queue, rows, kThreads, 0, product);
+  } else if (can_hold) {
+    launch<held_rows>(queue, pieces(rows, kHeldRows), kThreads, kHeldRows * matrix.pitch, product, queue.overlaps);
   } else {
     launch<dense>(queue, dim3(rows, pieces(product.tokens, kStreamTokens)), kThreads, 0, product);
   }

@@ -51,45 +51,46 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Atten
     return keys_at(attention.cache, lines.sequence.sequence, lines.kv_head, begin_key + turn * kWarps * kKeys);
   };
   const std::byte* found = find(lane);
-  const auto keys_of = [&](int turn) {
-    return reinterpret_cast<const std::byte*>(
-        __shfl_sync(kWholeWarp, reinterpret_cast<uint64_t>(found), turn % kLanes));
+  const auto copy = [&](int turn) {
+    if (turn % kLanes == 0 && turn != 0) found = find(turn + lane);
+    const std::byte* keys = from_lane(found, turn % kLanes);
+    const int written = end - begin_key - turn * kWarps * kKeys;
+    const uint32_t to = ring + turn % kStages * kStageBytes;
+    load_cached<kDim, kKeys, kLanes>(keys, head_dim, written, to);
+    load_cached<kDim, kKeys, kLanes>(keys + values_offset(attention.cache), head_dim, written, to + kKeys * kPitch);
   };
-  const auto fill = [&](int turn) {
-    if (turn < turns) {
-      if (turn % kLanes == 0 && turn != 0) found = find(turn + lane);
-      const std::byte* keys = keys_of(turn);
-      const int written = end - begin_key - turn * kWarps * kKeys;
-      const uint32_t to = ring + turn % kStages * kStageBytes;
-      load_cached<kDim, kKeys, kLanes>(keys, head_dim, written, to);
-      load_cached<kDim, kKeys, kLanes>(keys + values_offset(attention.cache), head_dim, written, to + kKeys * kPitch);
-    }
-    close_copy_group();
-  };
-  // The newest keys are still being written, but asking for them in the L2 cache does no harm.
-  for (int turn = 0; turn < min(turns, 3 * 256 / kDim); ++turn) {
-    const std::byte* keys = keys_of(turn);
-    for (int offset = lane * 32; offset < kKeys * head_dim * 2; offset += kLanes * 32) {
-      prefetch(keys + offset), prefetch(keys + values_offset(attention.cache) + offset);
-    }
-  }
+  // The keys of earlier Steps need not wait for the kernel that appends this one's.
+  const int first_turns = min(turns, kStages);
+  const int early_turns =
+      min(first_turns, pieces(max(lines.sequence.position - begin_key - kKeys + 1, 0), kWarps * kKeys));
+#pragma unroll 1
+  for (int turn = 0; turn < early_turns; ++turn) copy(turn);
+  using Warp = WarpAttention<kDim, 1, kKeys>;
+  const QueryPieces<kDim, kLines, kThreads> query_pieces(lines, work.first_line);
+  const auto positions = Warp::positions(lines, work.first_line);
+  float* const out =
+      settled(partials +
+              ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x) * kLines * kFloats);
   wait_for_previous_kernel();
-  load_queries<kDim, kLines, kThreads>(lines, work.first_line, queries);
-  for (int turn = 0; turn < kStages; ++turn) fill(turn);
+  query_pieces.copy(queries);
+#pragma unroll 1
+  for (int turn = early_turns; turn < first_turns; ++turn) copy(turn);
+  for (int turn = 0; turn < kStages; ++turn) close_copy_group();
   wait_for_copies<kStages - 1>();
   __syncthreads();
 
-  WarpAttention<kDim, 1, kKeys> warp;
+  Warp warp;
   for (int turn = 0; turn < turns; ++turn) {
     wait_for_copies<kStages - 1>();
     __syncwarp();
     const uint32_t keys = ring + turn % kStages * kStageBytes;
     warp.score(queries, keys);
-    warp.mask(lines, work.first_line, begin_key + turn * kWarps * kKeys);
+    warp.mask(positions, attention.window, begin_key + turn * kWarps * kKeys);
     warp.weigh(attention.scale);
     warp.add_values(keys + kKeys * kPitch);
     __syncwarp();
-    fill(turn + kStages);
+    if (turn + kStages < turns) copy(turn + kStages);
+    close_copy_group();
   }
 
   // Each warp's result takes the place of its ring.
@@ -107,8 +108,6 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Atten
     if (lane % 4 == 0) line[kDim] = warp.largest[0][half], line[kDim + 1] = warp.totals[0][half * 2];
   }
   __syncthreads();
-  float* out = partials +
-               ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x) * kLines * kFloats;
   for (int i = threadIdx.x; i < line_count * kDim / 4; i += kThreads) {
     const int line = i / (kDim / 4), column = i % (kDim / 4) * 4;
     float top = -INFINITY, total = 0;
@@ -134,31 +133,36 @@ template <int kDim>
 __global__ void join(const __grid_constant__ Attention attention, const SequenceRows* sequences, const float* partials,
                      int parts) {
   constexpr int kFloats = partial_floats(kDim), kRuns = kDim / kJoinColumns, kTeams = kLanes / 2, kBatch = 5;
+  constexpr int kPartFloats = kLines * kFloats;
   let_next_kernel_begin();
   const Work work(attention, sequences);
   const int line = blockIdx.x / kRuns, lane = threadIdx.x % kLanes;
   const int column = blockIdx.x % kRuns * kJoinColumns + threadIdx.x / kLanes * 8 + lane % 2 * 4;
-  const ptrdiff_t index = work.lines.index(attention.out, work.first_line + line);
+  const ptrdiff_t index = settled(work.lines.index(attention.out, work.first_line + line));
   partials += ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * parts * kLines + line) * kFloats;
+  const float *own_outs = settled(partials + lane / 2 * kPartFloats + column),
+              *own_states = settled(own_outs - column + kDim);
+  const int own_parts = settled(parts - lane / 2);
+  if (index < 0 || column >= attention.cache.head_dim) return wait_for_previous_kernel();
   wait_for_previous_kernel();
-  if (index < 0 || column >= attention.cache.head_dim) return;
 
   float sums[5] = {}, largest = -INFINITY;  // Four columns, and the weights.
+#pragma unroll 1
   for (int first = 0; first < parts; first += kBatch * kTeams) {
     float4 outs[kBatch] = {};
     float2 states[kBatch];
     float top = largest;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int part = first + i * kTeams + lane / 2;
+      const int part = first + i * kTeams;
       states[i] = {-INFINITY, 0};
-      if (part >= parts) continue;
-      outs[i] = *reinterpret_cast<const float4*>(partials + part * kLines * kFloats + column);
-      states[i] = *reinterpret_cast<const float2*>(partials + part * kLines * kFloats + kDim);
+      if (part >= own_parts) continue;
+      outs[i] = *reinterpret_cast<const float4*>(own_outs + part * kPartFloats);
+      states[i] = *reinterpret_cast<const float2*>(own_states + part * kPartFloats);
     }
 #pragma unroll
     for (const float2 state : states) top = fmaxf(top, state.x);
-    top = warp_max(top);
+    top = float_of(__reduce_max_sync(kWholeWarp, order_of(top)));
     const float base = top == -INFINITY ? 0 : top, shrink = power_of_two(largest - base);
     largest = top;
 #pragma unroll
@@ -175,7 +179,7 @@ __global__ void join(const __grid_constant__ Attention attention, const Sequence
 #pragma unroll
     for (float& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, step);
   }
-  const float factor = __frcp_rn(sums[4]);
+  const float factor = __fdividef(1, sums[4]);
   if (lane >= 2) return;
   store_two(attention.out, index + column, sums[0] * factor, sums[1] * factor);
   store_two(attention.out, index + column + 2, sums[2] * factor, sums[3] * factor);

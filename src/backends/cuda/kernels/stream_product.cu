@@ -155,6 +155,9 @@ __global__ __maxnreg__(80) void stream(const __grid_constant__ Product product, 
   Cursor scout = cursor;
 #pragma unroll 1
   for (int i = 0; i < kDepth; ++i, advance(scout)) {
+#if __CUDA_ARCH__ >= 900
+    wait_for_all_copies();  // The loads of the kernels that still run would queue up behind a whole ring of copies.
+#endif
     if (has_work(scout)) load_weights(scout, i * R::kSlotBytes);
   }
   wait_for_inputs();

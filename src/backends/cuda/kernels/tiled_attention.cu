@@ -30,7 +30,7 @@ __global__ __launch_bounds__(threads_of(kDim, kLines),
 
   int key = lines.first_key(first_line) / kPageKeys * kPageKeys;
   const std::byte* page = page_at(key);
-  load_queries<kDim, kLines, kThreads>(lines, first_line, queries);
+  QueryPieces<kDim, kLines, kThreads>(lines, first_line).copy(queries);
   load_cached<kDim, kPageKeys, kThreads>(page, head_dim, end - key, keys);
   close_copy_group();
   WarpAttention<kDim, kTiles, kPageKeys> warp;
@@ -46,7 +46,7 @@ __global__ __launch_bounds__(threads_of(kDim, kLines),
     __syncthreads();
     if (has_next) load_cached<kDim, kPageKeys, kThreads>(page, head_dim, end - key - kPageKeys, keys);
     close_copy_group();
-    if (key < seen_from || key + kPageKeys > seen_to) warp.mask(lines, own_line, key);
+    if (key < seen_from || key + kPageKeys > seen_to) warp.mask(warp.positions(lines, own_line), attention.window, key);
     warp.weigh(attention.scale);
     warp.add_values(values);
   }
