@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-NAMESPACE = re.compile(r"namespace ?([\w:]*) \{$")
+NAMESPACE = re.compile(r"namespace ?([\w:]*) \{")
 DEFINITION = re.compile(r"(?:class|struct|enum class|enum) (\w+)( final)?( :.*)? \{")
 
 
