@@ -17,6 +17,8 @@ TOOLS = Path(".deps/portable")
 MACOS_HEADERS = TOOLS / "lib/zig/libc/include/any-macos-any"
 
 NOT_FOR_MACS = re.compile(r"_linux\.cpp$|^src/comm/ucx/|^src/backends/cuda/")
+# It looks for sensors there, and goes on to a Mac's when it finds none.
+MAY_NAME_SYSFS = Path("src/cluster/energy/sensor.cpp")
 LINUX_ONLY = re.compile(
     r"""<(linux/|ucp/|ucs/|endian\.h|malloc\.h|sys/(auxv|epoll|eventfd|inotify|prctl|sendfile|signalfd|sysinfo)\.h)
     | "/(proc|sys)["/]
@@ -33,7 +35,11 @@ SYSTEM_HEADER = re.compile(r"#include <(csignal|(?!fmt/|mlx/|openssl/|xgrammar/|
 def find_linux_names(path: Path) -> list[str]:
     lines = enumerate(path.read_text(encoding="utf-8").splitlines(), 1)
     matches = ((number, LINUX_ONLY.search(line.partition("// ")[0])) for number, line in lines)
-    return [f"{path}:{number}: a Mac has no {match[0]}; see base/platform.h" for number, match in matches if match]
+    return [
+        f"{path}:{number}: a Mac has no {match[0]}; see base/platform.h"
+        for number, match in matches
+        if match and (path, match[0]) != (MAY_NAME_SYSFS, '"/sys"')
+    ]
 
 
 def needs_compiling(path: Path) -> bool:

@@ -1,13 +1,12 @@
 #include "server/grammar_constraint.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <future>
 #include <optional>
 #include <thread>
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace yoke::server {
 namespace {
@@ -29,8 +28,7 @@ std::optional<Mask> mask_within(const std::shared_ptr<GrammarMatcher>& matcher, 
   std::future<Mask> result = task.get_future();
   std::thread worker(std::move(task));
   const bool is_late = result.wait_for(patience) != std::future_status::ready;
-  const sched_param no_priority{};
-  if (is_late) pthread_setschedparam(worker.native_handle(), SCHED_IDLE, &no_priority);
+  if (is_late) starve_thread(worker.native_handle());
   worker.detach();
   return is_late ? std::nullopt : std::optional(result.get());
 }

@@ -316,7 +316,7 @@ def test_strangers_do_no_harm_and_nothing_listens_after_joining():
         assert stranger.stdout.readline() == "connected\n"
 
         assert devices(ranks.connect(), 0, 1) == ["to1c0"]
-        ((address, port),) = listeners(network, 1)
-        assert address == cable
-        assert "timed out" in network.run(0, sys.executable, "-c", STRANGER, address, port, 1, 0.3).stderr
+        for address, port in listeners(network, 1):  # UCX's cannot be closed, and is made deaf.
+            assert address == cable
+            assert "timed out" in network.run(0, sys.executable, "-c", STRANGER, address, port, 1, 0.3).stderr
         ranks.sum(MB)

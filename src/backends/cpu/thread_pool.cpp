@@ -13,12 +13,20 @@ namespace {
 
 struct Abandoned {};  // Unwinds a thread whose partner has failed.
 
+void relax() {
+#ifdef __aarch64__
+  asm volatile("isb");  // Takes about as long as x86's PAUSE. Arm's YIELD takes no time.
+#else
+  hwy::Pause();
+#endif
+}
+
 void wait_for_change(const std::atomic<uint32_t>& counter, uint32_t old) {
   constexpr int kSpins = 500;  // Some 10 us.
   constexpr auto kYieldTime = std::chrono::milliseconds(2);
   for (int spin = 0; spin < kSpins; ++spin) {
     if (counter.load() != old) return;
-    hwy::Pause();
+    relax();
   }
   for (const auto end = Clock::now() + kYieldTime; Clock::now() < end; std::this_thread::yield()) {
     if (counter.load() != old) return;

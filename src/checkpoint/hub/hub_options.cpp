@@ -2,11 +2,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/numbers.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/hub/settings.h"
 
@@ -54,7 +54,7 @@ double seconds_setting(const char* name, double otherwise) {
   if (value.empty()) return otherwise;
   double seconds = 0;
   const char* end = value.data() + value.size();
-  if (std::from_chars(value.data(), end, seconds).ptr == end && seconds > 0) return std::min(seconds, kLongest);
+  if (read_number(value, seconds).ptr == end && seconds > 0) return std::min(seconds, kLongest);
   log("{} is '{}', not a positive number of seconds; using {}", name, value, otherwise);
   return otherwise;
 }

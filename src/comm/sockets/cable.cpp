@@ -180,7 +180,11 @@ const char* Cable::fault(Endpoint endpoint) const {
   return peer.has_called ? peer.in.fault : peer.out.fault;
 }
 
-void Cable::stop_listening() const { worker_->is_listening = false; }
+void Cable::stop_listening() const {
+  // Another thread may be polling the socket, so progress() closes it. On macOS it listens until then.
+  shutdown(worker_->listener.number(), SHUT_RDWR);
+  worker_->is_listening = false;
+}
 
 Cable::Transfer Cable::send(Endpoint endpoint, uint64_t tag, std::span<const std::byte> bytes) {
   sockets::Outflow& out = worker_->peers[endpoint].out;

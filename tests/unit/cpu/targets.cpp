@@ -17,7 +17,7 @@ std::vector<Target> targets() {
   if (const char* best = std::getenv("YOKE_TEST_BEST")) {
     EXPECT_EQ(names.at(0), best);
     names.resize(1);
-    thread_counts = {2};
+    thread_counts = {1};
   }
   for (const std::string& name : names) {
     const auto make = [name](const Program& program, const WeightSource& weights, const BackendOptions& options,

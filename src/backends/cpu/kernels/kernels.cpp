@@ -7,6 +7,7 @@
 // Every other Highway header must come after that one.
 #include <fmt/ranges.h>
 
+#include "backends/cpu/kernels/overlooked_targets.h"
 #include "backends/cpu/kernels/simd-inl.h"
 #include "base/error.h"
 #include "base/platform.h"
@@ -51,7 +52,8 @@ std::string_view target_name(int64_t target) {
 const std::vector<Kernels>& tables() {
   static const std::vector<Kernels> kTables = [] {
     std::vector<Kernels> all;
-    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    for (int64_t left = (hwy::SupportedTargets() | overlooked_targets()) & HWY_TARGETS; left != 0; left &= left - 1) {
+      const int64_t target = left & -left;  // The lowest bit is the best.
       if (target == HWY_NEON && YOKE_USES_SDOT(target) && !has_arm_dot_product()) continue;
       if (!all.empty() && all.back().name == target_name(target)) continue;
       hwy::ChosenTarget chosen;

@@ -25,12 +25,13 @@ struct Cursor {
   HWY_INLINE const std::byte* panel(size_t p) const { return weights + p * panel_stride; }
   HWY_INLINE Bytes vector(size_t p, size_t index) const { return load_bytes(panel(p) + index * kVectorBytes); }
   // Asks for what lies ahead of kCount vectors of each panel. A long step does this in parts, as it goes.
+  // Highway's Prefetch would do nothing on Arm.
   template <size_t P, size_t kCount>
   HWY_INLINE void prefetch(size_t first_vector) const {
     constexpr size_t kLines = divide_up(kCount * kVectorBytes, 64);
     UNROLLED(p, P)
       UNROLLED(line, kLines) {
-        hwy::Prefetch(panel(p) + prefetch_distance + first_vector * kVectorBytes + 64 * line);
+        __builtin_prefetch(panel(p) + prefetch_distance + first_vector * kVectorBytes + 64 * line);
       }
   }
   template <class T>
