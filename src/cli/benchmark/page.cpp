@@ -72,7 +72,7 @@ std::vector<Sizes> distinct_sizes(std::span<const Result> results) {
   return all;
 }
 
-// The runs of one size, on a scale of their own.
+// The runs of one size, on a scale of their own. Nothing if none has the figure.
 std::string draw_bars(std::span<const Result> results, Sizes sizes, const Measure& measure) {
   std::vector<std::pair<const Result*, std::optional<Spread>>> bars;
   std::vector<double> means;
@@ -84,6 +84,7 @@ std::string draw_bars(std::span<const Result> results, Sizes sizes, const Measur
     means.push_back(spread->mean);
     scale = std::max({scale, spread->mean, spread->max});
   }
+  if (means.empty()) return "";
   std::string html = fmt::format("<h3>{}</h3>\n", escape(bars.front().first->sizes_label()));
   for (const auto& [result, spread] : bars) {
     html += fmt::format(R"(<div class="row"><span>{}</span>)", escape(result->setup_label()));
@@ -108,10 +109,9 @@ std::string draw_bars(std::span<const Result> results, Sizes sizes, const Measur
 
 // Nothing if no run has the figure.
 std::string draw_chart(std::span<const Result> results, const Measure& measure) {
-  if (std::ranges::none_of(results, [&](const Result& result) { return measure.of(result).has_value(); })) return "";
   std::string html;
   for (const Sizes sizes : distinct_sizes(results)) html += draw_bars(results, sizes, measure);
-  return section(measure.title, measure.caption, html);
+  return html.empty() ? "" : section(measure.title, measure.caption, html);
 }
 
 // A row for each size and a column for each set-up. Nothing unless there are several of both.
@@ -139,10 +139,10 @@ std::string draw_time(std::span<const Result> results, size_t phase) {
   for (size_t run = 0; run < results.size(); ++run) {
     const Result& result = results[run];
     if (!result.error.empty() || result.sizes.tokens_in(phase) == 0) continue;
-    html += fmt::format("<h3>{}. {}</h3>\n", run + 1, escape(result.label()));
+    html += fmt::format("<h3>Run {}: {}</h3>\n", run + 1, escape(result.label()));
     for (size_t rank = 0; rank < result.nodes.size(); ++rank) {
       const TimeSplit& split = result.nodes[rank].phases[phase];
-      html += fmt::format(R"(<div class="row"><span>{} {}</span><span class="track">)", rank,
+      html += fmt::format(R"(<div class="row"><span>node {}, {}</span><span class="track">)", rank,
                           escape(result.nodes[rank].host));
       for (const auto& [name, seconds] : {std::pair("computing", split.computing_s),
                                           std::pair("exchanging", split.exchanging_s),

@@ -52,7 +52,7 @@ void for_each_node(std::span<const Result> results, const auto& visit) {
   for (size_t run = 0; run < results.size(); ++run) {
     for (size_t rank = 0; rank < results[run].nodes.size(); ++rank) {
       const NodeResult& node = results[run].nodes[rank];
-      visit(Row{std::to_string(run + 1), fmt::format("{} {}", rank, node.host)}, results[run], node);
+      visit(Row{std::to_string(run + 1), fmt::format("{} ({})", rank, node.host)}, results[run], node);
     }
   }
 }
@@ -106,7 +106,7 @@ Table energy_table(std::span<const Result> results) {
   for_each_node(results, [&](Row row, const Result& result, const NodeResult& node) {
     if (result.nodes.size() > 1 && &node == &result.nodes.front()) add_row({row[0], "all"}, result, result.energy);
     const auto is_shared = [](const Energy::Sensor& sensor) { return sensor.ranks.size() > 1; };
-    if (std::ranges::any_of(node.energy.sensors, is_shared)) row[1] += " (shared sensor)";
+    if (std::ranges::any_of(node.energy.sensors, is_shared)) row[1] += ", shared sensor";
     add_row(std::move(row), result, node.energy);
   });
   return table;
