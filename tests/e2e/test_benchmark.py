@@ -53,11 +53,18 @@ def test_a_pipelines_accounts_hold_its_messages_and_its_waits(benchmark):
     prompt, reply = 100, 40
     result = json_of(*benchmark, "-p", prompt, "-g", reply, "-n", 2, "--nodes", 2, "--pipeline")
     first, last = result["nodes"]
-    assert [first[phase]["bytes_sent"] for phase in ("prefill", "decode")] == [4 * WIDTH * n for n in (prompt, reply - 1)]
+    assert [first[phase]["bytes_sent"] for phase in ("prefill", "decode")] == [
+        4 * WIDTH * n for n in (prompt, reply - 1)
+    ]
     assert [last[phase]["bytes_sent"] for phase in ("prefill", "decode")] == [4, 4 * (reply - 1)]
-    assert first["bytes_sent"] == 3 * 4 * WIDTH * (prompt + reply - 1)  # With the warm-up, and nothing else.
+    # With the warm-up and a few bytes for loading, but without those of the accounts themselves.
+    assert first["bytes_sent"] == pytest.approx(3 * 4 * WIDTH * (prompt + reply - 1), abs=100)
     for node in (first, last):
-        parts = [node[phase][f"{part}_s"] for phase in ("prefill", "decode") for part in ("computing", "exchanging", "waiting")]
+        parts = [
+            node[phase][f"{part}_s"]
+            for phase in ("prefill", "decode")
+            for part in ("computing", "exchanging", "waiting")
+        ]
         assert min(parts) > 0 and sum(parts) <= 1.2 * result["total_s"]
         assert node["read_gbs"] > 0 and node["device_memory_gb"] is None
 
@@ -154,7 +161,9 @@ def test_the_report_needs_no_other_file_and_keeps_names_as_text(benchmark, tmp_p
     assert [run.get("node_count") for run in runs] == [1, 2, 1, 2, None, None]
     page = Page(tmp_path / "report.html")
     assert not page.tags & {"script", "img", "link"} and not page.attributes & {"src", "href", "onerror"}
-    assert {SHOWN_NAME, f"1 ({host})", f"node 1, {host}", "2 nodes, tensor", "not run: " + runs[-1]["error"]} <= set(page.texts)
+    assert {SHOWN_NAME, f"1 ({host})", f"node 1, {host}", "2 nodes, tensor", "not run: " + runs[-1]["error"]} <= set(
+        page.texts
+    )
     figures = [float(text) for text in page.texts if text.replace(".", "", 1).isdigit()]
     for each in runs[:4]:
         assert pytest.approx(each["generation_tps"], rel=0.005) in figures
@@ -174,3 +183,14 @@ def test_the_report_needs_no_other_file_and_keeps_names_as_text(benchmark, tmp_p
 )
 def test_bad_flags_are_refused_before_any_run(benchmark, flags, status, message):
     assert message in error_of(*benchmark, *flags, status=status)
+
+
+def test_the_share_of_bandwidth_is_of_a_measured_rate(benchmark, tmp_path):
+    (tmp_path / "large.json").write_text(json.dumps(CONFIG | {"hidden_size": 512, "intermediate_size": 4096}))
+    result = json_of(*benchmark, *SHORT, "--model", "large.json", "--threads", 1)
+    (node,) = result["nodes"]
+    seconds = sum(node["decode"][f"{part}_s"] for part in ("computing", "exchanging", "waiting"))
+    assert node["read_gbs"] == pytest.approx(2 * result["bytes_per_token"] / seconds / 1e9)
+    assert node["bandwidth_share"] == pytest.approx(node["read_gbs"] / node["bandwidth_gbs"])
+    small = json_of(*benchmark, *SHORT)
+    assert small["nodes"][0]["bandwidth_share"] is None and "bandwidth was not measured" in small["notes"][-1]

@@ -18,7 +18,7 @@ CONFIG = {
     "model_type": "llama",
     "vocab_size": 256,
     "hidden_size": 256,
-    "intermediate_size": 1024,
+    "intermediate_size": 4096,
     "num_hidden_layers": 4,
     "num_attention_heads": 4,
     "num_key_value_heads": 4,
@@ -114,14 +114,14 @@ def benchmark(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))
 
     def run(*flags):
-        command = command_of("--model", tmp_path / "config.json", "--device", "cpu", "--json", *flags)
+        command = command_of("--model", tmp_path / "config.json", "--device", "cpu", "--threads", 1, "--json", *flags)
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=HANG_GUARD_S).stdout)
 
     return run
 
 
 def test_a_shared_sensor_counts_once_through_its_wraps(benchmark, tmp_path):
-    watts, prompt, reply, price = 80, 6000, 1500, 0.25
+    watts, prompt, reply, price = 80, 4000, 700, 0.25
     with played_package(tmp_path, watts):
         result = benchmark("-p", prompt, "-g", reply, "--nodes", 2, "--tensor", "--price", price)
     sensor = {"name": "powercap intel-rapl:0 (package-0)", "covers": "a processor package", "ranks": [0, 1]}
@@ -139,7 +139,7 @@ def test_a_shared_sensor_counts_once_through_its_wraps(benchmark, tmp_path):
 
 def test_a_phase_that_is_too_short_for_the_sensor_is_not_guessed(benchmark, tmp_path):
     with played_package(tmp_path, 80):
-        result = benchmark("-p", 1, "-g", 3000)
+        result = benchmark("-p", 1, "-g", 600)
     assert result["prefill"]["joules"] is None and result["decode"]["joules"] > 0
     assert result["decode"]["cost_per_million_tokens"] is None
     assert "The prefill is too short for the sensor to measure its energy; raise -p." in result["notes"]

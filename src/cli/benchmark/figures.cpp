@@ -57,10 +57,9 @@ std::optional<double> measured_bandwidth(const Deployment& deployment, size_t ra
   if (!node.hardware) return std::nullopt;
   const NodeModel& model = node.hardware->nodes[node.hardware_index];
   const Range team = deployment.loads[rank].share.team;
-  const auto sharers = std::ranges::count_if(std::span(deployment.nodes).subspan(team.begin, team.size()),
-                                             [&](const Node& member) {
-                                               return node.hardware->nodes[member.hardware_index].bus == model.bus;
-                                             });
+  const auto sharers = std::ranges::count_if(
+      std::span(deployment.nodes).subspan(team.begin, team.size()),
+      [&](const Node& member) { return node.hardware->nodes[member.hardware_index].bus == model.bus; });
   const double rate = (sharers > 1 ? model.crowded_speed.value_or(model.speed) : model.speed).read_bytes_per_s;
   return rate > 0 ? std::optional(rate) : std::nullopt;
 }
@@ -131,7 +130,8 @@ std::vector<std::string> note_nodes(const Result& result, std::span<const Report
     }
     for (const std::string& note : account.energy_notes) remarks["Energy: " + note].push_back(rank);
     if (account.energy.empty()) {
-      remarks["Energy is not given, since no sensor can be read (NVML, powercap, hwmon or powermetrics)"].push_back(rank);
+      remarks["Energy is not given, since no sensor can be read (NVML, powercap, hwmon or powermetrics)"].push_back(
+          rank);
     }
     if (account.is_trace_cut) remarks["The trace lacks the end of the trial; use fewer tokens"].push_back(rank);
   }

@@ -144,9 +144,9 @@ std::string draw_time(std::span<const Result> results, size_t phase) {
       const TimeSplit& split = result.nodes[rank].phases[phase];
       html += fmt::format(R"(<div class="row"><span>node {}, {}</span><span class="track">)", rank,
                           escape(result.nodes[rank].host));
-      for (const auto& [name, seconds] : {std::pair("computing", split.computing_s),
-                                          std::pair("exchanging", split.exchanging_s),
-                                          std::pair("waiting", split.waiting_s)}) {
+      for (const auto& [name, seconds] :
+           {std::pair("computing", split.computing_s), std::pair("exchanging", split.exchanging_s),
+            std::pair("waiting", split.waiting_s)}) {
         html += fmt::format(R"(<span class="{0}" style="width:{1:.1f}%" title="{0} {1:.0f}%"></span>)", name,
                             seconds / split.total_s() * 100);
       }
@@ -164,9 +164,8 @@ std::string draw_time(std::span<const Result> results, size_t phase) {
 std::string side_by_side(const std::string& sections) { return R"(<div class="pair">)" + sections + "</div>\n"; }
 
 std::string describe_method(std::span<const Result> results) {
-  const size_t trials = std::ranges::max_element(results, {}, [](const Result& result) {
-                          return result.trials.size();
-                        })->trials.size();
+  const size_t trials =
+      std::ranges::max_element(results, {}, [](const Result& result) { return result.trials.size(); })->trials.size();
   const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
   return fmt::format(
       "yoke {}, {:%Y-%m-%d %H:%M} UTC. Means of {} trial{} on random tokens, after one run to warm up. Whiskers span "

@@ -85,9 +85,8 @@ std::string csv_cell(const Json& value) {
   if (!value.is_string()) return dump_json(value);
   const std::string text = printable(value.get<std::string>());
   const size_t first = text.find_first_not_of(' ');
-  std::string cell = first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string::npos
-                         ? "\"'"
-                         : "\"";
+  std::string cell =
+      first != std::string::npos && std::string_view("=+-@").find(text[first]) != std::string::npos ? "\"'" : "\"";
   for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
   return cell + '"';
 }
@@ -112,12 +111,9 @@ void flatten(const Json& object, const std::string& prefix, Json& row) {
 }  // namespace
 
 Json to_json(const Result& result) {
-  Json object = {{"format_version", kFormatVersion},
-                 {"model", result.model},
-                 {"prompt_tokens", result.sizes.prompt},
-                 {"generation_tokens", result.sizes.generated},
-                 {"batch_size", result.sizes.batch},
-                 {"swept", Json::object()}};
+  Json object = {{"format_version", kFormatVersion},     {"model", result.model},
+                 {"prompt_tokens", result.sizes.prompt}, {"generation_tokens", result.sizes.generated},
+                 {"batch_size", result.sizes.batch},     {"swept", Json::object()}};
   for (const auto& [name, value] : result.settings) object["swept"][name] = value;
   if (result.share_of > 1) object["share_of"] = result.share_of;
   if (!result.error.empty()) {

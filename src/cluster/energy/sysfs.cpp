@@ -71,9 +71,9 @@ Reader read_power(const Path& file) {
 bool add_if_readable(Sensors& sensors, const Path& file, Sensor sensor) {
   if (!number_in(file)) {
     const bool is_forbidden = ::access(file.c_str(), R_OK) != 0 && errno == EACCES;
-    sensors.notes.push_back(fmt::format("{} {}", file.string(),
-                                        is_forbidden ? "is not readable by this user; run as root, or allow reading it"
-                                                     : "does not hold a number"));
+    sensors.notes.push_back(fmt::format(
+        "{} {}", file.string(),
+        is_forbidden ? "is not readable by this user; run as root, or allow reading it" : "does not hold a number"));
     return false;
   }
   sensor.id = file.string();
@@ -137,12 +137,11 @@ bool add_hwmon(Sensors& sensors, const Path& sysfs, bool wants_processors) {
         const bool is_machine = scope == Scope::machine;
         if (scope == Scope::unknown) unknown.insert(chip);
         if (is_machine ? has_machine : scope == Scope::unknown || !wants_processors) continue;
-        const bool is_added =
-            add_if_readable(sensors, file,
-                            {.name = fmt::format("hwmon {} ({})", chip, is_machine ? channel : label),
-                             .covers = is_machine ? "the whole machine" : "a processor package",
-                             .read = read_hwmon(file),
-                             .is_whole_machine = is_machine});
+        const bool is_added = add_if_readable(sensors, file,
+                                              {.name = fmt::format("hwmon {} ({})", chip, is_machine ? channel : label),
+                                               .covers = is_machine ? "the whole machine" : "a processor package",
+                                               .read = read_hwmon(file),
+                                               .is_whole_machine = is_machine});
         has_found |= is_added;
         has_machine |= is_added && is_machine;
       }
