@@ -12,7 +12,8 @@ using Tallies = ExchangeLog::Tallies;
 
 // Larger exchanges are scaled from this size, so that rehearsing adds little to a rank's peak memory.
 constexpr uint64_t kMostBytes = 2 << 20;
-constexpr uint64_t kBytesForASize = 1 << 20, kMostSamples = 15;
+// Enough to outlast what a shaped link lets through in a burst.
+constexpr uint64_t kBytesForASize = 1 << 20, kMostSamples = 200;
 
 constexpr size_t index_of(Kind kind) { return static_cast<size_t>(kind); }
 
