@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "cli/benchmark/outputs.h"
+#include "cli/benchmark/planning.h"
 #include "cli/benchmark/sweep.h"
 #include "cli/benchmark/trace_file.h"
 #include "cli/commands.h"
@@ -36,6 +37,7 @@ Options::Options(Flags& flags) {
   flags.add_count("-b,--batch-size", sizes.batch, 1, 256, "Default 1");
   flags.add_count("-n,--num-trials", method.trials, 1, kLarge, "Default 5");
   flags.add_count("--delay", method.delay_s, 0, 86400, "Seconds to rest before each trial");
+  flags.add_count("--first", first_nodes, 1, 256, "Use only the first N of the nodes, such as those of a hostfile");
   flags.add_count("--share-of", method.share_of, 1, 256, "Time one share of an N-way tensor split, without its peers");
   flags.add_switch("--quantize-activations", quantizes_activations,
                    "Or -qa. Accepted for MLX scripts; yoke rounds activations unless --precise is given");
@@ -74,11 +76,7 @@ struct Invocation {
   ClusterFlags cluster{flags};
 
   Deployment plan(const ModelSource& source, Peers peers) const {
-    const Sizes sizes = options.sizes;
-    Deployment deployment = cluster.plan(source, {.sequences = sizes.batch}, {options.method.share_of, peers},
-                                         {sizes.prompt, sizes.generated});
-    deployment.require_context(sizes.prompt + sizes.generated - 1, "the prompt with its reply");
-    return deployment;
+    return plan_run(cluster, source, options.sizes, options.first_nodes, {options.method.share_of, peers});
   }
 };
 
@@ -124,7 +122,9 @@ class Benchmark {
       if (is_sweep_) print_line(fmt::format("{}Run {}", results_.empty() ? "" : "\n", results_.size() + 1));
       const bool is_lone = result.share_of > 1, has_hand_offs = is_lone && deployment.loads[0].device == "cuda";
       if (is_lone) print_line(fmt::format("One share of {}, without its peers or any exchange.", result.share_of));
+      const std::string obstacle = measure_nodes(invocation.cluster, deployment);
       measure(std::move(deployment), result);
+      if (!obstacle.empty()) result.notes.push_back(fmt::format("The bandwidth was not measured: {}.", obstacle));
       if (has_hand_offs) add_hand_offs(invocation.plan(source, Peers::absent), result);
     } catch (const Error& error) {
       if (!is_sweep_) throw;
@@ -207,6 +207,10 @@ void run_benchmark(const Arguments& arguments) {
   std::list<Invocation> invocations;
   for (const SweptRun& run : runs) {
     if (!invocations.emplace_back().flags.parse(run.arguments)) return;
+    if (runs.size() > 1 && invocations.back().cluster.nodes().has_started_nodes()) {
+      fail<UsageError>("a launcher's nodes serve one run, but the lists make {}; sweep with --hostfile or --peers",
+                       runs.size());
+    }
   }
   const Options& options = invocations.front().options;
   Benchmark benchmark(options, value_of(arguments, "--model", kDefaultModel), runs.size() > 1);

@@ -24,6 +24,7 @@ SHOWN_NAME = AWKWARD_NAME.replace("\x1b", " ")
 def benchmark(tmp_path, monkeypatch):
     """The start of a command, in a folder of its own, with a model whose name is awkward."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     shape = {"hidden_size": WIDTH, "intermediate_size": 2048, "max_position_embeddings": 2048}
     (tmp_path / AWKWARD_NAME).write_text(json.dumps(CONFIG | shape))
     return ["benchmark", "--model", AWKWARD_NAME, "--random-weights", "--device", "cpu"]
@@ -177,7 +178,7 @@ def test_the_report_needs_no_other_file_and_keeps_names_as_text(benchmark, tmp_p
         (["--nodes", "1,two"], 2, "--nodes: found 'two'"),
         (["--price", "nan"], 2, "the price of a kWh"),
         (["--csv", "-"], 2, "each take standard output"),
-        (["--first", 3], 2, "--first"),
+        (["--first", 3], 2, "--first is 3, but there are only 1"),
         (["--report", "absent/report.html"], 1, "absent/report.html"),
     ],
 )
@@ -194,3 +195,11 @@ def test_the_share_of_bandwidth_is_of_a_measured_rate(benchmark, tmp_path):
     assert node["bandwidth_share"] == pytest.approx(node["read_gbs"] / node["bandwidth_gbs"])
     small = json_of(*benchmark, *SHORT)
     assert small["nodes"][0]["bandwidth_share"] is None and "bandwidth was not measured" in small["notes"][-1]
+
+
+def test_a_hostfile_can_be_swept_but_a_launchers_nodes_cannot(benchmark, tmp_path):
+    (tmp_path / "hosts.json").write_text(json.dumps([{"ssh": "localhost"}] * 3))
+    runs = json_of(*benchmark, *SHORT, "--hostfile", "hosts.json", "--first", "1,2,3", "--pipeline")["runs"]
+    assert [each["stages"] for each in runs] == [1, 2, 3]
+    launched = run("launch", "-n", 2, "--", *benchmark, "-p", "4,8")
+    assert launched.returncode == 2 and "sweep with --hostfile" in launched.stderr
