@@ -157,7 +157,7 @@ def print_rows(header: list[str], rows: list[list[str]]) -> None:
 
 
 def print_predictions(cases: dict[tuple[str, ...], list[Record]]) -> None:
-    rows, errors = [], []
+    rows, errors, noise = [], [], []
     for (model, prompt, link), records in cases.items():
         for layout in records[0]["layouts"]:
             rows.append([model, str(PROMPTS[prompt]), layout + ("" if layout == "one node" else f", {link}")])
@@ -167,13 +167,16 @@ def print_predictions(cases: dict[tuple[str, ...], list[Record]]) -> None:
                     for side in ("planned", "measured")
                 )
                 errors.append(planned / measured - 1)
+                runs = [record["layouts"][layout]["measured"][figure] for record in records]
+                noise.append((max(runs) - min(runs)) / measured)
                 rows[-1] += [f"{planned:.{digits}f}", f"{measured:.{digits}f}", f"{errors[-1]:+.0%}"]
     sides = ["measured", "error"]
     print_rows(["Model", "Prompt", "Layout", "First token, s: planned", *sides, "Tokens/s: planned", *sides], rows)
     sizes = [abs(error) for error in errors]
     print(
         f"{sum(size <= ERROR_TARGET for size in sizes)} of {len(sizes)} predictions are within {ERROR_TARGET:.0%}; "
-        f"the median error is {statistics.median(sizes):.0%} and the largest {max(sizes):.0%}.\n"
+        f"the median error is {statistics.median(sizes):.0%} and the largest {max(sizes):.0%}. The runs of one figure "
+        f"typically span {statistics.median(noise):.0%} of their median.\n"
     )
 
 

@@ -162,7 +162,8 @@ Json speeds_as_json(const Hardware& hardware) {
                      {"read_gbs_alone", node.speed.read_bytes_per_s / 1e9},
                      {"matmul_tflops", speed.matmul_flops_per_s / 1e12},
                      {"operation_us", speed.operation_s * 1e6},
-                     {"availability", node.availability}});
+                     {"availability", node.availability},
+                     {"wake_us", node.wake_s * 1e6}});
   }
   for (const auto& [one, other, link] : hardware.pairs) {
     links.push_back({{"nodes", Json::array({one, other})},

@@ -43,7 +43,7 @@ class Calibration {
     for (size_t rank = 0; rank < nodes_.size(); ++rank) {
       NodeModel& node = hardware.nodes.emplace_back(speeds_of(rank));
       node.availability = findings_[rank].interruptions.availability;
-      node.wake_s = findings_[rank].interruptions.wait_s;
+      node.wake_s = std::max(findings_[rank].interruptions.wait_s, hand_over_s());
       descriptions.push_back(fmt::format("{}/{}", resources_[rank].arithmetic, resources_[rank].threads));
       twins.push_back(nodes_[rank].is_local() ? 0 : 1 + rank);
     }
@@ -106,24 +106,41 @@ class Calibration {
     const std::vector<ExchangeSpeed>& links = findings_[rank].links;
     if (links.size() != nodes_.size() || joined_[rank].links.size() + 1 != nodes_.size()) return false;
     return std::ranges::equal(findings_[rank].timings, request.probes, fits_probe) &&
-           is_plausible(1 + findings_[rank].extra_peer_s) &&
+           is_plausible(1 + findings_[rank].extra_peer_s) && is_plausible(1 + findings_[rank].relay_s) &&
            std::ranges::all_of(std::span(links).subspan(rank + 1), [](const ExchangeSpeed& link) {
-             return is_plausible(link.small_s) && is_plausible(link.bytes_per_s) && is_plausible(1 + link.burst_bytes);
+             return is_plausible(link.small_s) && is_plausible(1 + link.paced_s) && is_plausible(link.bytes_per_s) &&
+                    is_plausible(1 + link.burst_bytes);
            });
   }
 
   // What one rank of a machine gains by working alone, the others gain too.
+  double seconds_alone(size_t rank, size_t probe, size_t trial) const {
+    const std::vector<size_t> neighbours = ranks_on_machine_of(rank);
+    const Timing& seen = findings_[neighbours.front()].timings[probe][trial];
+    return findings_[rank].timings[probe][trial].together_s *
+           (neighbours.size() == 1 ? 1 : seen.alone_s / seen.together_s);
+  }
+
+  // What each rank adds to a round of the relay besides its Step and its message.
+  double hand_over_s() const {
+    double rest = findings_.front().relay_s;
+    for (size_t rank = 0; rank < nodes_.size(); ++rank) {
+      const auto [low, high] = std::minmax({rank, (rank + 1) % nodes_.size()});
+      rest -= seconds_alone(rank, kRelayedProbe, 0) + findings_[low].links[high].small_s;
+    }
+    return std::max(rest, 0.0) / static_cast<double>(nodes_.size());
+  }
+
   NodeModel speeds_of(size_t rank) const {
     const std::vector<size_t> neighbours = ranks_on_machine_of(rank);
-    const Findings& witness = findings_[neighbours.front()];
     std::vector<Observation> together, alone;
     const std::vector<Probe>& probes = requests_[rank].probes;
     for (size_t probe = 0; probe < probes.size(); ++probe) {
       for (size_t trial = 0; trial < probes[probe].trials.size(); ++trial) {
-        const Timing &own = findings_[rank].timings[probe][trial], &seen = witness.timings[probe][trial];
+        const Timing& own = findings_[rank].timings[probe][trial];
         const StepShape step{1, static_cast<double>(own.position), static_cast<double>(own.tokens)};
         together.push_back({probes[probe], step, own.together_s});
-        alone.push_back({probes[probe], step, own.together_s * seen.alone_s / seen.together_s});
+        alone.push_back({probes[probe], step, seconds_alone(rank, probe, trial)});
       }
     }
     if (neighbours.size() == 1) return {.speed = fit_speed(together, options_.precise)};
@@ -147,7 +164,7 @@ class Calibration {
     // A device hands its values to the host and takes them back, which costs about an operation each way.
     const double hand_offs_s =
         2 * std::max(hardware.nodes[low].speed.operation_s, hardware.nodes[high].speed.operation_s);
-    return {.collective_s = speed.small_s + hand_offs_s,
+    return {.collective_s = std::max(speed.small_s, speed.paced_s) + hand_offs_s,
             .extra_peer_s = findings_.front().extra_peer_s,
             .message_s = speed.small_s,
             .cable_bytes_per_s = speed.bytes_per_s / static_cast<double>(cables),

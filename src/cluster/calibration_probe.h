@@ -31,6 +31,8 @@ struct Probe {
 };
 
 inline constexpr size_t kProbeVocabulary = 256;
+// In a rank's list, the probe whose first trial is most like a stage's decode.
+inline constexpr size_t kRelayedProbe = 2;
 
 // Noise with the matrices in `format`. Rows are copied from one pattern, which is many times quicker than drawing them.
 std::unique_ptr<WeightSource> make_probe_weights(WeightFormat format);

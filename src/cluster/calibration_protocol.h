@@ -9,7 +9,7 @@
 
 namespace yoke::calibration {
 
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 // Every rank gets as many probes and trials as the others, though perhaps of other sizes.
 struct Request {
@@ -44,9 +44,10 @@ struct Findings {
   Interruptions interruptions;
   std::vector<std::vector<Timing>> timings;  // [probe][trial]
   std::vector<ExchangeSpeed> links;          // To each rank; this one's own is empty.
-  double extra_peer_s = 0;                   // What each rank past the second adds to a small sum.
+  double relay_s = 0;       // Of a round in which each rank runs the first trial of kRelayedProbe, and wakes the next.
+  double extra_peer_s = 0;  // What each rank past the second adds to a small sum.
 
-  void fields(auto& visit) { visit(interruptions, timings, links, extra_peer_s); }
+  void fields(auto& visit) { visit(interruptions, timings, links, relay_s, extra_peer_s); }
 };
 
 }  // namespace yoke::calibration

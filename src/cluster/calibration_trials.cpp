@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <thread>
 #include <utility>
 
 #include "base/hash.h"
@@ -76,9 +77,31 @@ Timing time_trial(LoadedProbe& probe, size_t most_tokens, const Request& request
   timing.together_s = probe.mean_seconds(timing, request.seconds_for_a_trial);
   line_up(group);
   if (!request.has_lone_turns) return timing;
-  if (request.takes_lone_turn) timing.alone_s = probe.mean_seconds(timing, request.seconds_for_a_trial);
+  if (request.takes_lone_turn) {
+    timing.alone_s = probe.mean_seconds(timing, request.seconds_for_a_trial);
+  } else {
+    std::this_thread::sleep_for(Seconds(request.seconds_for_a_trial));  // Waiting in the Group would keep a core busy.
+  }
   line_up(group);
   return timing;
+}
+
+// As in a pipeline's decode, a rank waits so long that it sleeps. Rank 0 says whether another round follows.
+double time_relay(LoadedProbe& probe, Timing size, double seconds, Group& group) {
+  const size_t next = (group.rank() + 1) % group.size(), previous = (group.rank() + group.size() - 1) % group.size();
+  uint64_t goes_on = 1;
+  const auto baton = std::as_writable_bytes(std::span(&goes_on, 1));
+  const auto receive = [&] { group.wait(group.start_receive(previous, Lane::activations, baton)); };
+  double rounds = 0;
+  const Clock::time_point start = Clock::now();
+  for (; goes_on != 0; ++rounds) {
+    if (group.rank() != 0) receive();
+    probe.mean_seconds(size, 0);
+    if (group.rank() == 0) goes_on = seconds_since(start) < seconds ? 1 : 0;
+    group.wait(group.start_send(next, Lane::activations, baton));
+    if (group.rank() == 0) receive();
+  }
+  return seconds_since(start) / rounds;
 }
 
 // Watches the clock for gaps.
@@ -105,7 +128,11 @@ std::string run_trials(std::string_view request_bytes, Group& group) {
   for (const Probe& probe : request.probes) {
     LoadedProbe loaded(probe, request);
     std::vector<Timing>& timings = findings.timings.emplace_back();
-    for (const size_t tokens : probe.trials) timings.push_back(time_trial(loaded, tokens, request, group));
+    for (const size_t tokens : probe.trials) {
+      timings.push_back(time_trial(loaded, tokens, request, group));
+      if (group.size() == 1 || findings.timings.size() != kRelayedProbe + 1 || timings.size() != 1) continue;
+      findings.relay_s = time_relay(loaded, timings.front(), 2 * request.seconds_for_a_trial, group);
+    }
   }
   findings.interruptions = watch_for_interruptions(3 * request.seconds_for_a_trial);
   findings.links = time_exchanges(group);

@@ -1,6 +1,7 @@
 #include "cluster/group_timing.h"
 
 #include <algorithm>
+#include <cstring>
 #include <thread>
 
 namespace yoke {
@@ -99,7 +100,7 @@ class Swap {
     for (double total = 0; times.size() < 5 || (times.size() < kMostRepeats && total < kLongEnoughSeconds);) {
       total += times.emplace_back(time(sizeof(double)));
     }
-    ExchangeSpeed speed{median(times)};
+    ExchangeSpeed speed{median(times), time_between_work()};
 
     // The first of each size grows the buffers, opens TCP's window and uses up any burst.
     size_t bytes = kShortest;
@@ -119,6 +120,26 @@ class Swap {
   }
 
  private:
+  // Work leaves the processor's caches cold for the transport, and either rank may be held up in it.
+  double time_between_work() {
+    constexpr double kWorkSeconds = 300e-6, kLongEnoughSeconds = 0.04;
+    constexpr size_t kMemoryBytes = 16 << 20, kPieceBytes = 16 << 10;
+    std::vector<char> memory(kMemoryBytes);
+    double count = 0;
+    size_t next = 0;
+    exchange(1);
+    const Clock::time_point start = Clock::now();
+    do {
+      for (const Clock::time_point begun = Clock::now(); seconds_since(begun) < kWorkSeconds; next += kPieceBytes) {
+        std::memset(&memory[next % kMemoryBytes], 1, kPieceBytes);
+      }
+      outgoing_[0] = seconds_since(start) + memory[0] * 1e-9;  // Reading it keeps the writes from being left out.
+      exchange(1);
+      ++count;
+    } while (outgoing_[0] + incoming_[0] < 2 * kLongEnoughSeconds || count < 2);
+    return ((outgoing_[0] + incoming_[0]) / 2 - count * kWorkSeconds) / (count - 1);
+  }
+
   double time(size_t bytes) {
     outgoing_.resize(bytes / sizeof(double)), incoming_.resize(outgoing_.size());
     exchange(1);

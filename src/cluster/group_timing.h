@@ -22,10 +22,11 @@ std::vector<PairSpeed> time_pairs(Group& group);
 // Of two ranks that send to each other at the same time, as in a collective.
 struct ExchangeSpeed {
   double small_s = 0;      // The whole of an exchange of a few bytes.
+  double paced_s = 0;      // The mean of such exchanges between spells of work, as in a Step.
   double bytes_per_s = 0;  // In each direction, over all of the pair's cables.
   double burst_bytes = 0;  // What a shaped link that has been idle passes at once.
 
-  void fields(auto& visit) { visit(small_s, bytes_per_s, burst_bytes); }
+  void fields(auto& visit) { visit(small_s, paced_s, bytes_per_s, burst_bytes); }
 };
 
 // Gives the speed to each rank. All ranks work at once, in rounds of pairs. A round takes about a tenth of a second, or

@@ -174,8 +174,8 @@ class Pipeline {
 
 std::string_view name_of(Cause cause) {
   constexpr std::array<std::string_view, kCauses.size()> kNames = {
-      "memory bandwidth",         "arithmetic",          "fixed costs", "link latency", "link bandwidth",
-      "waiting for other stages", "other work on a node"};
+      "memory bandwidth",         "arithmetic",           "fixed costs", "link latency", "link bandwidth",
+      "waiting for other stages", "waking and other work"};
   return kNames[static_cast<size_t>(cause)];
 }
 

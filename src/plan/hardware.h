@@ -61,9 +61,9 @@ struct NodeModel {
   // Nodes that name the same bus slow each other: one that works at the same time as another has its crowded speed.
   std::string bus;
   std::optional<NodeSpeed> crowded_speed;
-  // Where other work interrupts it: the part of the time in which it runs, which its speeds already allow for, and how
-  // long a message waits for it on average. Its team stands still whenever it does.
-  double availability = 1, wake_s = 0;
+  // The part of the time that other work leaves it, which its speeds already allow for. Its team waits out the rest.
+  double availability = 1;
+  double wake_s = 0;         // What it loses in getting back to work when another stage hands over.
   std::string arithmetic;    // A team whose members differ in this shares its choice of experts, in one more exchange.
   bool is_required = false;  // Whether every plan must use it.
 };
