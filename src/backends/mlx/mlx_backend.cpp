@@ -7,6 +7,8 @@
 #include <cstdlib>
 
 #include "backends/mlx/graph.h"
+#include "backends/mlx/link_setup.h"
+#include "backends/mlx/metal_gpu.h"
 
 namespace yoke {
 namespace mlx {
@@ -20,14 +22,12 @@ std::string describe(std::string_view more) {
 void prepare_device(bool precise) {
   // Recent GPUs round the inputs of FP32 products unless told not to. MLX reads this at the first such product.
   if (precise) setenv("MLX_ENABLE_TF32", "0", 1);
-  const auto& info = mx::device_info();
-  const auto found = info.find("max_recommended_working_set_size");
-  if (found == info.end()) return;
-  const size_t working_set = std::get<size_t>(found->second);
+  const std::optional<MetalGpu> gpu = find_metal_gpu();
+  if (!gpu) return;
   // Memory that is not wired is paged out of the GPU's reach between Steps, which makes large models many times slower.
-  mx::set_wired_limit(working_set);
+  mx::set_wired_limit(gpu->working_set_bytes);
   // MLX keeps freed buffers for arrays of the same size, which those that grow with the context never are again.
-  mx::set_cache_limit(working_set / 16);
+  mx::set_cache_limit(gpu->working_set_bytes / 16);
 }
 
 // The Step that follows if every sequence of this one goes on decoding, but for its tokens.
@@ -73,7 +73,9 @@ class MlxBackend final : public Backend {
     }
   }
 
-  std::string description() const override { return describe(resident_.link->is_lazy() ? ", ring" : ""); }
+  std::string description() const override {
+    return describe(resident_.link->is_lazy() ? fmt::format(", {}", name_of(mlx_transport_in_use())) : "");
+  }
 
   uint64_t expert_bytes_sent() const override { return resident_.expert_bytes_sent; }
 
