@@ -159,8 +159,12 @@ class Served(Run):
         return float(dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))[f"yoke_{name}"])
 
 
+# For every server that serve() starts. A module that runs another's tests on its own device fills it meanwhile.
+DEVICE_FLAGS = []
+
+
 def serve(model, *flags, **options):
-    return Served(YOKE, "serve", "--port", 0, "--model", model, *flags, **options)
+    return Served(YOKE, "serve", "--port", 0, "--model", model, *DEVICE_FLAGS, *flags, **options)
 
 
 class Scripted(Served):

@@ -24,8 +24,7 @@ std::map<std::string, std::pair<uint64_t, int64_t>> describe_weight_files(const 
 }  // namespace
 
 CacheTraits cache_traits(const Deployment& deployment) {
-  return {widest_window(deployment.costs), has_recurrent_state(deployment.costs),
-          std::ranges::none_of(deployment.loads, [](const Load& load) { return load.device == "mlx"; })};
+  return {widest_window(deployment.costs), has_recurrent_state(deployment.costs)};
 }
 
 DiskCacheOptions disk_cache_options(const Deployment& deployment, std::span<const Report> ranks,
