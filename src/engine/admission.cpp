@@ -73,7 +73,7 @@ bool Scheduler::waits_for_leader(const Sequence& sequence) const {
 // not, `match` is brought up to date.
 bool Scheduler::follow_a_leader(Sequence& sequence, PrefixCache::Match& match) {
   const CacheTraits& traits = cache_.traits();
-  if (!traits.shares_pages || (traits.uses_slots() && policy_.limits.snapshots == 0)) return false;
+  if (traits.has_recurrent_state && policy_.limits.snapshots == 0) return false;
   Sequence* leader = nullptr;
   size_t shared = match.usable + kPageTokens - 1;  // Less is not worth a wait.
   for (Sequence* other : running_) {
@@ -110,8 +110,8 @@ void Scheduler::start(Sequence& sequence, const PrefixCache::Match& match) {
 void Scheduler::begin_prefill(Sequence& sequence, size_t position, size_t common) {
   const CacheTraits& traits = cache_.traits();
   sequence.run.position = position;
-  const bool has_slots = !traits.uses_slots() || policy_.limits.snapshots != 0;
-  if (sequence.request.reuse_cache && !traits.can_go_back() && traits.shares_pages && has_slots) {
+  const bool has_slots = !traits.has_recurrent_state || policy_.limits.snapshots != 0;
+  if (sequence.request.reuse_cache && !traits.can_go_back() && has_slots) {
     sequence.plan_branch_points(common);
     sequence.run.checkpoint = next_checkpoint(sequence);
   }

@@ -81,9 +81,7 @@ class EngineService final : public Service {
       : engine_(std::move(engine)), queue_limit_(options.queue_limit) {
     Scheduler& scheduler = engine_->scheduler();
     scheduler.put_prompts_first(false);
-    if (!options.cache_folder.empty() && !scheduler.cache().traits().shares_pages) {
-      log("warning: the mlx device cannot save its cache, so {} is not used", options.cache_folder.string());
-    } else if (!options.cache_folder.empty()) {
+    if (!options.cache_folder.empty()) {
       scheduler.keep_on_disk(
           disk_cache_options(deployment(), engine_->reports(), options.cache_folder, options.cache_folder_bytes));
     }

@@ -54,7 +54,19 @@ void KvPool::assign(const AssignPages& command) {
 }
 
 void KvPool::free(SequenceId id) {
-  if (auto found = sequences_.extract(id)) retire(found.mapped());
+  auto freed = sequences_.extract(id);
+  if (!freed || !freed.mapped().strip) return;
+  // Pages that another running sequence has copied move there, or they would be held twice.
+  for (const auto& [other_id, other] : sequences_) {
+    if (!other.strip) continue;
+    const size_t first = std::max(other.first_entry, first_entry_seen(other.end));
+    for (auto each = other.table.lower_bound(first); each != other.table.end(); ++each) {
+      const auto [entry, page] = *each;
+      if (entry >= other.end / kPageTokens) break;
+      if (places_[page].strip == freed.mapped().strip) set_place(page, {other.strip, entry - other.first_entry});
+    }
+  }
+  retire(freed.mapped());
 }
 
 // A retired strip never changes, so two pages can be one place in it.

@@ -17,6 +17,8 @@ class BlockPool {
   size_t capacity() const { return capacity_; }
   size_t used() const { return counts_.size() - free_.size(); }
   size_t pinned() const { return pinned_; }
+  // Of all blocks, beyond each one's first.
+  size_t repeated_pins() const { return pins_ - pinned_; }
   bool is_full() const { return used() == capacity_; }
   bool is_pinned(uint32_t block) const { return counts_[block].pins != 0; }
   bool is_shared(uint32_t block) const { return counts_[block].holders > 1; }
@@ -36,11 +38,11 @@ class BlockPool {
 
   void hold(uint32_t block, Hold kind) {
     ++counts_[block].holders;
-    if (kind == Hold::pinned && counts_[block].pins++ == 0) ++pinned_;
+    if (kind == Hold::pinned) ++pins_, pinned_ += counts_[block].pins++ == 0 ? 1 : 0;
   }
 
   void release(uint32_t block, Hold kind) {
-    if (kind == Hold::pinned && --counts_[block].pins == 0) --pinned_;
+    if (kind == Hold::pinned) --pins_, pinned_ -= --counts_[block].pins == 0 ? 1 : 0;
     if (--counts_[block].holders == 0) free_.push_back(block);
   }
 
@@ -49,7 +51,7 @@ class BlockPool {
     uint32_t holders = 0, pins = 0;
   };
 
-  size_t capacity_, pinned_ = 0;
+  size_t capacity_, pinned_ = 0, pins_ = 0;
   std::vector<Counts> counts_;  // Of the blocks that were ever used.
   std::vector<uint32_t> free_;
 };

@@ -24,7 +24,8 @@ std::map<std::string, std::pair<uint64_t, int64_t>> describe_weight_files(const 
 }  // namespace
 
 CacheTraits cache_traits(const Deployment& deployment) {
-  return {widest_window(deployment.costs), has_recurrent_state(deployment.costs)};
+  return {widest_window(deployment.costs), has_recurrent_state(deployment.costs),
+          std::ranges::none_of(deployment.loads, [](const Load& load) { return load.device.starts_with("mlx"); })};
 }
 
 DiskCacheOptions disk_cache_options(const Deployment& deployment, std::span<const Report> ranks,

@@ -13,10 +13,9 @@ namespace yoke {
 struct CacheTraits {
   size_t window = 0;  // The widest sliding window, or 0.
   bool has_recurrent_state = false;
-  // If not, some rank ignores pages and keeps keys and values as a slot's state, of which every copy costs memory.
+  // Among running sequences. If not, some rank holds a page once for each that has it.
   bool shares_pages = true;
 
-  bool uses_slots() const { return has_recurrent_state || !shares_pages; }
   // Whether a sequence that has moved on can still be resumed at any earlier position.
   bool can_go_back() const { return window == 0 && !has_recurrent_state; }
   // The table entries that a token at `position` looks back on.

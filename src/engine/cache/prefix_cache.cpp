@@ -49,8 +49,8 @@ void PrefixCache::start(SequenceId sequence, const Match& match) {
   // Making room from here on may evict the prefix itself.
   for (const PagePool kind : kPools) {
     PageTable& own = table(sequence, kind);
-    const size_t first_written = traits_.shares_pages ? match.usable / kPageTokens : own.first;
-    for (size_t entry = first_written; entry < own.end(); ++entry) make_private(kind, own.pages[entry - own.first]);
+    if (match.usable / kPageTokens < own.end()) make_private(kind, own.pages.back());
+    make_room_for_copies(sequence, kind);
     assign_filled(sequence, kind, own.first);
   }
 }
@@ -63,6 +63,7 @@ size_t PrefixCache::start_import(SequenceId sequence, const Match& match, size_t
   }
   if (pages == 0) return 0;
   table(sequence, PagePool::full) = share(match.closest->tables, PagePool::full, {0, pages}, Hold::pinned);
+  make_room_for_copies(sequence, PagePool::full);
   assign_filled(sequence, PagePool::full, 0);
   return pages;
 }
@@ -87,6 +88,7 @@ void PrefixCache::extend(SequenceId sequence, size_t position, size_t count) {
       pool(kind).release(own.pages.front(), Hold::pinned);
       own.pages.pop_front();
     }
+    give_back_room(kind);
     AssignPages assign{sequence, kind, static_cast<uint32_t>(own.end())};
     while (own.end() < divide_up(position + count, kPageTokens)) {
       assign.pages.push_back(own.pages.emplace_back(take_page(kind)));
@@ -98,7 +100,7 @@ void PrefixCache::extend(SequenceId sequence, size_t position, size_t count) {
 void PrefixCache::save(SequenceId sequence, std::span<const TokenId> tokens, bool is_for_disk) {
   const PageTables& own = tables_[sequence];
   CachedPrefix added{{{tokens.begin(), tokens.end()}, traits_.shortest_resumable(tokens.size(), own[kWindow].first)}};
-  if (added.usable(tokens.size()) == 0 || (traits_.uses_slots() && slots().capacity() == 0)) return;
+  if (added.usable(tokens.size()) == 0 || (traits_.has_recurrent_state && slots().capacity() == 0)) return;
   added.awaits_disk = is_for_disk;
   for (auto other = prefixes_.begin(); other != prefixes_.end();) {
     if (other->covers(added)) {
@@ -110,8 +112,8 @@ void PrefixCache::save(SequenceId sequence, std::span<const TokenId> tokens, boo
     other = is_redundant ? erase(other) : std::next(other);
   }
 
-  if (prefixes_.size() == kMostPrefixes || (traits_.uses_slots() && slots().is_full())) evict_least_valuable();
-  if (traits_.uses_slots()) {
+  if (prefixes_.size() == kMostPrefixes || (traits_.has_recurrent_state && slots().is_full())) evict_least_valuable();
+  if (traits_.has_recurrent_state) {
     added.slot = tables_.size() + slots().take(Hold::kept);
     commands_.emplace_back(CopyBlock{Store::states, sequence, *added.slot});
   }
@@ -124,6 +126,7 @@ void PrefixCache::save(SequenceId sequence, std::span<const TokenId> tokens, boo
 
 void PrefixCache::release(SequenceId sequence) {
   release(tables_[sequence], Hold::pinned);
+  for (const PagePool kind : kPools) give_back_room(kind);
   commands_.emplace_back(FreeSequence{sequence});
 }
 
@@ -161,6 +164,23 @@ void PrefixCache::make_private(PagePool kind, uint32_t& page) {
   const uint32_t copy = pool(kind).take(Hold::pinned);
   commands_.emplace_back(CopyBlock{store_of(kind), page, copy});
   pool(kind).release(std::exchange(page, copy), Hold::pinned);
+}
+
+// A rank forgets what a page held only when it is assigned as empty, so these pass through the sequence's table, in the
+// entries that its filled pages are about to take.
+void PrefixCache::make_room_for_copies(SequenceId sequence, PagePool kind) {
+  if (traits_.shares_pages) return;
+  std::vector<uint32_t>& set_aside = set_aside_[static_cast<size_t>(kind)];
+  AssignPages assign{sequence, kind, static_cast<uint32_t>(table(sequence, kind).first)};
+  while (set_aside.size() < pool(kind).repeated_pins()) assign.pages.push_back(set_aside.emplace_back(take_page(kind)));
+  if (!assign.pages.empty()) commands_.emplace_back(std::move(assign));
+}
+
+void PrefixCache::give_back_room(PagePool kind) {
+  std::vector<uint32_t>& set_aside = set_aside_[static_cast<size_t>(kind)];
+  for (; set_aside.size() > pool(kind).repeated_pins(); set_aside.pop_back()) {
+    pool(kind).release(set_aside.back(), Hold::pinned);
+  }
 }
 
 void PrefixCache::touch(CachedPrefix& prefix) {

@@ -86,6 +86,8 @@ class PrefixCache {
   void assign_filled(SequenceId sequence, PagePool kind, size_t first);
   uint32_t take_page(PagePool kind);
   void make_private(PagePool kind, uint32_t& page);
+  void make_room_for_copies(SequenceId sequence, PagePool kind);
+  void give_back_room(PagePool kind);
   void touch(CachedPrefix& prefix);
 
   void evict_for(PagePool kind);
@@ -96,6 +98,8 @@ class PrefixCache {
   CacheTraits traits_;
   std::array<BlockPool, kStores> pools_;  // That of the states holds the snapshots alone, counted from 0.
   std::vector<PageTables> tables_;        // For each sequence.
+  // Where running sequences cannot share pages, one empty page is set aside for each copy that a rank makes.
+  std::array<std::vector<uint32_t>, kPagePools> set_aside_;
   std::list<CachedPrefix> prefixes_;
   std::vector<CacheCommand> commands_;
   uint64_t clock_ = 0, evictions_ = 0;

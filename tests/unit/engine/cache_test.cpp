@@ -37,6 +37,26 @@ TEST(PrefixCache, AConversationThatFillsThePoolIsStillReused) {
   }
 }
 
+TEST(PrefixCache, APrefixThatARankCopiesIsComputedOnceAndCountedForEachSequence) {
+  for (const CacheTraits& traits : {kDense, kUnshared}) {
+    Rig rig({.traits = traits, .pages = 25});
+    const Tokens common = counting(10 * kPageTokens);
+    for (TokenId i = 1; i <= 4; ++i) rig.scheduler.add({common + counting(3, 5000 * i), 30});
+    size_t most_running = 0, most_pinned = 0;
+    while (rig.turn()) {
+      most_running = std::max<size_t>(most_running, rig.scheduler.counters().running_requests);
+      most_pinned = std::max(most_pinned, rig.scheduler.cache().pool(Store::full_pages).pinned());
+    }
+    rig.audit();
+    EXPECT_EQ(most_running, traits.shares_pages ? 4 : 2);
+    EXPECT_EQ(most_pinned, traits.shares_pages ? 10 + 4 : 2 * 11);
+    EXPECT_EQ(rig.scheduler.counters().prefilled_tokens, common.size() + 4 * 3);
+    for (TokenId i = 1; i <= 4; ++i) {
+      EXPECT_EQ(rig.outcomes[i].tokens, continuation(common + counting(3, 5000 * i), 30));
+    }
+  }
+}
+
 class EveryModel : public testing::TestWithParam<CacheTraits> {};
 INSTANTIATE_TEST_SUITE_P(Caches, EveryModel, testing::Values(kDense, kWindowed, kRecurrent));
 
@@ -359,10 +379,10 @@ TEST(PrefixCache, RandomTrafficMatchesPlainGeneration) {
   for (uint64_t trial = 0; trial < 200 && !HasFailure(); ++trial) {
     SCOPED_TRACE(trial);
     Dice dice(trial);
-    const CacheTraits traits{dice.below(2) == 0 ? 0 : dice.from_to(1, 200), dice.below(2) == 0, dice.below(6) != 0};
+    const CacheTraits traits{dice.below(2) == 0 ? 0 : dice.from_to(1, 200), dice.below(2) == 0, dice.below(3) != 0};
     const RigOptions options{traits,        dice.from_to(6, 200), dice.from_to(1, 6), dice.from_to(1, 30),
                              dice.below(7), dice.from_to(1, 4)};
-    const bool uses_disk = traits.shares_pages && trial % 4 == 0;
+    const bool uses_disk = trial % 4 == 0;
     const ScratchFolder folder;
     std::vector<Tokens> seen(1);
     for (int life = 0; life < (uses_disk ? 2 : 1); ++life) {

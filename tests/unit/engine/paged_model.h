@@ -44,7 +44,9 @@ class PagedModel {
       const size_t oldest = window == 0 ? end : each.position + 1 - std::min<size_t>(each.position + 1, window);
       const Tokens recent = read(PagePool::window, each.sequence, oldest, end);
       if (!std::ranges::equal(recent, std::span(all).subspan(oldest))) fail("the window's pages hold other tokens");
-      if (traits_.uses_slots() && blocks_[{Store::states, each.sequence}] != all) fail("the state holds other tokens");
+      if (traits_.has_recurrent_state && blocks_[{Store::states, each.sequence}] != all) {
+        fail("the state holds other tokens");
+      }
       if (each.output != Output::sample) continue;
       result_.samples.push_back(previous_[each.sequence] = next_token(all, each.allowed));
       if (each.wants_logprobs) result_.logprobs.push_back({-static_cast<float>(end)});

@@ -109,6 +109,17 @@ TEST_F(CacheMemory, AConversationThatResumesIsHeldOnce) {
   EXPECT_EQ(tokens_held() / kPageTokens, 41 + 41 / 8 + 1);  // With room to grow, and the old last page.
 }
 
+TEST_F(CacheMemory, PagesThatTwoSequencesHadAreHeldOnceWhenTheLaterEnds) {
+  start(0);
+  command({AssignPages{0, PagePool::full, 0, pages({0, 41})}});
+  prefill({0, 2600});
+  command({AssignPages{1, PagePool::full, 0, pages({0, 40}), true}, AssignPages{1, PagePool::full, 40, {99}}});
+  prefill({2560, 2570}, 1);
+  const size_t both = tokens_held() / kPageTokens;
+  command({FreeSequence{1}});
+  EXPECT_EQ(tokens_held() / kPageTokens, both - (40 + 41 / 8));  // Only its own page is left of it.
+}
+
 TEST_F(CacheMemory, AWindowDoesNotGrowAndRefusesWhatItLacks) {
   start(70);
   for (uint32_t position = 0; position < 2000; position += 100) {
