@@ -21,6 +21,7 @@ constexpr Trait kMixed = {"qwen3_moe", R"("model_type": "qwen3_moe", "mlp_only_l
     "num_experts_per_tok": 2, "moe_intermediate_size": 256)"};
 
 // A delta head's output can cancel to nearly nothing, and a large epsilon keeps its norm from magnifying the rounding.
+// Sixteen such heads are the fewest for which MLX has a Metal kernel.
 constexpr std::array kFamilies = {
     Trait{"llama", R"("model_type": "llama", "attention_bias": true, "mlp_bias": true, "rope_scaling": {
         "rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
@@ -36,7 +37,7 @@ constexpr std::array kFamilies = {
         "linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 128,
         "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4)"},
     Trait{"qwen3_5_moe", R"("model_type": "qwen3_5_moe_text", "full_attention_interval": 2, "rms_norm_eps": 0.01,
-        "linear_num_key_heads": 2, "linear_num_value_heads": 2, "linear_key_head_dim": 128,
+        "linear_num_key_heads": 16, "linear_num_value_heads": 16, "linear_key_head_dim": 128,
         "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4, "num_experts": 4, "num_experts_per_tok": 2,
         "moe_intermediate_size": 128, "shared_expert_intermediate_size": 128)"},
     Trait{"muse_spark", R"("model_type": "muse_spark_text", "sliding_window": 40, "qk_scale_factor": 1.5,

@@ -15,6 +15,11 @@ def has_mlx():
 needs_mlx = pytest.mark.skipif(not has_mlx(), reason="this build has no MLX")
 
 
+def require_mlx():
+    if not has_mlx():
+        pytest.skip("this build has no MLX")
+
+
 def on_mlx(*layouts):
     return [pytest.param(f"--device mlx {layout}", marks=needs_mlx) for layout in layouts]
 

@@ -8,19 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from mlx_device import require_mlx
 from paths import BUILD
-
-from cli import output_of
-
-
-@functools.cache
-def has_mlx():
-    return "mlx (" in output_of("--version")
-
-
-def require_mlx():
-    if not has_mlx():
-        pytest.skip("this build has no MLX")
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pytest
-from mlx_device import has_mlx
+from mlx_device import has_mlx, require_mlx
 from tiny_models import END, VOCABULARY, forbid
 
 from cli import Run, error_of, json_of, logits_of, only_error, run
@@ -17,8 +17,7 @@ TOKENS = random.Random(0).choices(range(VOCABULARY), k=340)
 
 @pytest.fixture
 def mlx():
-    if not has_mlx():
-        pytest.skip("this build has no MLX")
+    require_mlx()
     return ["--device", "mlx"]
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from mlx_stand_in import play, require_mlx
+from mlx_device import require_mlx
+from mlx_stand_in import play
 from namespaces import Network
 from nodes import nodes_on, write_key
 from paths import YOKE

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from mlx_stand_in import play, require_mlx
+from mlx_device import require_mlx
+from mlx_stand_in import play
 from nodes import Node, write_key
 from plain_checkpoint import write_plain_checkpoint
 

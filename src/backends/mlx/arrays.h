@@ -43,7 +43,4 @@ inline mx::array part_of(const mx::array& whole, int axis, Range part) {
   return mx::slice(whole, std::move(start), std::move(stop));
 }
 
-// The form in which the host reads a value: FP32 and row-major.
-inline mx::array dense_floats(const mx::array& value) { return mx::contiguous(mx::astype(value, mx::float32)); }
-
 }  // namespace yoke::mlx

@@ -50,9 +50,10 @@ DeltaShape delta_shape(const Program& program, const op::DeltaRule& rule) {
   return {is_even ? key_heads : heads, heads, rule.key_dim, rule.value_dim};
 }
 
-bool can_fuse(const DeltaShape& sizes) {
+bool can_fuse(const DeltaShape& sizes, bool precise) {
   if (!fuses()) return false;
   if (mx::default_device() != mx::Device::gpu) return true;  // So that the call can be tested without one.
+  if (precise) return false;  // The kernel for Neural Accelerators allows them to round its FP32 inputs.
   const mx::array key = mx::zeros(shape(sizes.key_heads, sizes.key_dim)), gate = mx::zeros(shape(sizes.heads));
   const mx::array value = mx::zeros(shape(sizes.heads, sizes.value_dim));
   const mx::array state = mx::zeros(shape(sizes.heads, sizes.value_dim, sizes.key_dim));

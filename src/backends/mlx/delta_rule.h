@@ -33,7 +33,7 @@ struct DeltaOutputs {
 };
 
 // MLX has kernels for a few shapes. For others, its operation would loop over the tokens.
-bool can_fuse(const DeltaShape& sizes);
+bool can_fuse(const DeltaShape& sizes, bool precise);
 DeltaOutputs run_fused(const DeltaShape& sizes, const DeltaInputs& in);
 
 DeltaOutputs run_one_token(const DeltaShape& sizes, const DeltaInputs& in);

@@ -55,7 +55,7 @@ class GroupLink final : public Link {
  private:
   void download(const mx::array& value) {
     if (value.size() == 0) return host_.clear();
-    mx::array floats = dense_floats(value);
+    mx::array floats = mx::contiguous(mx::astype(value, mx::float32));
     mx::eval(floats);
     host_.assign(floats.data<float>(), floats.data<float>() + floats.size());
   }

@@ -31,7 +31,7 @@ class Link {
 };
 
 // See MlxLink. The first is over the ring or jaccl, whichever link_setup.h has opened.
-std::unique_ptr<Link> join_ring(Group& group);
+std::unique_ptr<Link> make_ring_link();
 std::unique_ptr<Link> make_group_link(Group& group, Range team, SumPrecision precision);
 
 }  // namespace yoke::mlx

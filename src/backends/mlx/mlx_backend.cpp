@@ -159,7 +159,7 @@ std::unique_ptr<Backend> make_mlx_backend(const Program& program, const WeightSo
   const SumPrecision precision = options.precise ? SumPrecision::exact : SumPrecision::bf16_when_large;
   return std::make_unique<mlx::MlxBackend>(
       program, weights, options, group,
-      link == MlxLink::ring ? mlx::join_ring(group) : mlx::make_group_link(group, program.share.team, precision));
+      link == MlxLink::ring ? mlx::make_ring_link() : mlx::make_group_link(group, program.share.team, precision));
 }
 
 }  // namespace yoke

@@ -9,7 +9,7 @@ namespace yoke {
 
 // How a rank's sums and hand-offs travel. All ranks of a group make the same choice.
 enum class MlxLink : uint8_t {
-  // MLX's ring, inside the lazy graph. Every rank runs on MLX in a process of its own, and a team is one rank or all.
+  // MLX's ring or jaccl, inside the lazy graph. Each rank is a process on MLX, and a team is one rank or all.
   ring,
   // The Group, at the price of an evaluation for each exchange. It suits any layout, and peers on any device.
   group,

@@ -103,7 +103,7 @@ Resident::Resident(const Program& source_program, const WeightSource& weights, c
     } else if (const auto* stacked = std::get_if<op::Experts>(&operation)) {
       experts.emplace(stacked->out, load_banks(program, *stacked, weights));
     } else if (const auto* rule = std::get_if<op::DeltaRule>(&operation)) {
-      if (can_fuse(delta_shape(program, *rule))) fused_delta_rules.insert(rule->out);
+      if (can_fuse(delta_shape(program, *rule), options.precise)) fused_delta_rules.insert(rule->out);
     }
   }
   for (const VectorSlice& slice : program.vectors) {

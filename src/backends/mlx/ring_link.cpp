@@ -79,6 +79,6 @@ class RingLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> join_ring(Group& /*group*/) { return std::make_unique<RingLink>(); }
+std::unique_ptr<Link> make_ring_link() { return std::make_unique<RingLink>(); }
 
 }  // namespace yoke::mlx
