@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/platform.h"
 #include "checkpoint/quantize.h"
+#include "cli/fault_flags.h"
 #include "cluster/deployment_choice.h"
 
 namespace yoke::cli {
@@ -33,6 +34,7 @@ ModelFlags::ModelFlags(Flags& flags) {
 ModelSource ModelFlags::locate(ModelFiles files) const { return locate_model(model_, random_weights_, files); }
 
 ClusterFlags::ClusterFlags(Flags& flags) : nodes_(flags, options_) {
+  add_fault_flags(flags, options_.fault_deadline);
   flags.section("Model");
   flags.add("--layers", "A:B", "Run only layers A to B-1, to measure a large shape at full width",
             [this](const std::string& value) { options_.layout.layers = parse_layers(value); });

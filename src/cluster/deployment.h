@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cluster/fault.h"
 #include "cluster/messages.h"
 #include "cluster/node.h"
 #include "plan/limits.h"
@@ -20,7 +21,7 @@ struct LoneShare {
 
 // Where and how to run a model.
 struct ClusterOptions {
-  Layout layout;  // With 0 stages the planner chooses them, and may leave out nodes.
+  Layout layout;                                // With 0 stages the planner chooses them, and may leave out nodes.
   std::vector<std::string> devices = {"auto"};  // One for all nodes, or one for each.
   // For each node, unless its owner allows less. 0 shares out its machine's cores, or its memory.
   size_t threads = 0;
@@ -31,6 +32,7 @@ struct ClusterOptions {
   // One for each rank, in place of `layout.nodes` ranks with `devices` on this machine.
   std::vector<Node> nodes;
   LoneShare lone_share;
+  Seconds fault_deadline = kDefaultFaultDeadline;
   // Whether planning may start ranks to time the nodes, where there is something to choose. Otherwise it goes by the
   // speeds that the nodes carry or, without those, takes them to be alike.
   bool may_measure = false;
