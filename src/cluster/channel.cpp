@@ -18,7 +18,7 @@ std::pair<Descriptor, Descriptor> Channel::make_socket_pair() {
   return {duplicate(first), duplicate(second)};
 }
 
-bool Channel::await(short events, std::optional<std::chrono::milliseconds> patience) const {
+bool Channel::await(short events, std::optional<Seconds> patience) const {
   if (!patience) return stream_->await(events, -1);
   // Silence is counted in short waits, so that being suspended uses up only one of them.
   constexpr std::chrono::milliseconds kWait{250};
@@ -28,7 +28,7 @@ bool Channel::await(short events, std::optional<std::chrono::milliseconds> patie
   return false;
 }
 
-bool Channel::write_frame(std::string_view message, std::optional<std::chrono::milliseconds> patience) {
+bool Channel::write_frame(std::string_view message, std::optional<Seconds> patience) {
   const uint64_t size = message.size();
   // The length and a short message share one packet, and a long message is not copied.
   const std::string_view beginning = message.substr(0, 8192);
@@ -43,7 +43,7 @@ bool Channel::write_frame(std::string_view message, std::optional<std::chrono::m
   return true;
 }
 
-bool Channel::send(std::string_view message, std::optional<std::chrono::milliseconds> patience) {
+bool Channel::send(std::string_view message, std::optional<Seconds> patience) {
   const std::scoped_lock lock(sending_);
   return write_frame(message, patience);
 }
@@ -54,7 +54,7 @@ bool Channel::try_send(std::string_view message) {
   return lock && message.size() <= kFitsAWritableSocket && stream_->await(POLLOUT, 0) && write_frame(message, {});
 }
 
-Channel::Status Channel::read(std::span<char> destination, std::optional<std::chrono::milliseconds> patience) {
+Channel::Status Channel::read(std::span<char> destination, std::optional<Seconds> patience) {
   while (!destination.empty()) {
     const Stream::Transfer moved = stream_->read(destination);
     if (moved.bytes == 0 && moved.awaited == 0) return Status::closed;
@@ -64,7 +64,7 @@ Channel::Status Channel::read(std::span<char> destination, std::optional<std::ch
   return Status::received;
 }
 
-Channel::Status Channel::receive(std::string& message, std::optional<std::chrono::milliseconds> patience) {
+Channel::Status Channel::receive(std::string& message, std::optional<Seconds> patience) {
   uint64_t size = 0;
   Status status = read({reinterpret_cast<char*>(&size), sizeof size}, patience);
   // The buffer grows with what really arrives, whatever size was claimed.

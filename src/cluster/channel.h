@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -8,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/clock.h"
 #include "cluster/stream.h"
 
 namespace yoke {
@@ -22,11 +22,11 @@ class Channel {
   static std::pair<Descriptor, Descriptor> make_socket_pair();
 
   // False if the other end has gone or, given `patience`, takes nothing for so long.
-  bool send(std::string_view message, std::optional<std::chrono::milliseconds> patience = {});
+  bool send(std::string_view message, std::optional<Seconds> patience = {});
   // Sends a short message if that needs no waiting, and says whether it did.
   bool try_send(std::string_view message);
   // Gives up once nothing has come for `patience`, not counting time for which this process was suspended.
-  Status receive(std::string& message, std::optional<std::chrono::milliseconds> patience = {});
+  Status receive(std::string& message, std::optional<Seconds> patience = {});
   // The other end reads what was sent, and then finds the channel closed.
   void finish_sending();
   // Ends both directions, and with them every send and receive in progress.
@@ -35,9 +35,9 @@ class Channel {
   const Descriptor& socket() const { return stream_->socket(); }
 
  private:
-  bool write_frame(std::string_view message, std::optional<std::chrono::milliseconds> patience);
-  Status read(std::span<char> destination, std::optional<std::chrono::milliseconds> patience);
-  bool await(short events, std::optional<std::chrono::milliseconds> patience) const;
+  bool write_frame(std::string_view message, std::optional<Seconds> patience);
+  Status read(std::span<char> destination, std::optional<Seconds> patience);
+  bool await(short events, std::optional<Seconds> patience) const;
 
   std::unique_ptr<Stream> stream_;
   std::mutex sending_;

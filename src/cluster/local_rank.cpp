@@ -8,20 +8,21 @@
 
 namespace yoke {
 
-LocalRank::LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Listener listener)
-    : LocalRank(program, std::move(arguments), std::move(listener), Channel::make_socket_pair()) {}
+LocalRank::LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Seconds deadline,
+                     Listener listener)
+    : LocalRank(program, std::move(arguments), deadline, std::move(listener), Channel::make_socket_pair()) {}
 
-LocalRank::LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Listener listener,
-                     std::pair<Descriptor, Descriptor> sockets)
+LocalRank::LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Seconds deadline,
+                     Listener listener, std::pair<Descriptor, Descriptor> sockets)
     : RankHandle(std::make_unique<Channel>(std::move(sockets.first)), std::move(listener)) {
   arguments.insert(arguments.begin(), {program.string(), "rank"});
   std::promise<void> started;
   std::future<void> start = started.get_future();
   // The listening thread is the child's parent, since it lives exactly as long as the child should.
-  listening_ = std::async(std::launch::async, [&, started = std::move(started)]() mutable {
+  listening_ = std::async(std::launch::async, [&, deadline, started = std::move(started)]() mutable {
     try {
       if (program.empty()) {
-        rank_thread_ = std::thread(serve_as_rank, std::move(sockets.second), std::nullopt);
+        rank_thread_ = std::thread(serve_as_thread_rank, std::move(sockets.second));
       } else {
         const Descriptor socket = std::move(sockets.second);
         // Standard output holds the head's results and nothing else.
@@ -32,7 +33,7 @@ LocalRank::LocalRank(const std::filesystem::path& program, std::vector<std::stri
       return started.set_exception(std::current_exception());
     }
     started.set_value();
-    listener_(Failure{watch()});
+    watch(deadline);
   });
   start.get();
 }
@@ -49,12 +50,16 @@ void LocalRank::kill() {
   if (process_) process_->signal(SIGKILL);
 }
 
-std::string LocalRank::watch() {
-  const std::string problem = listen(process_.has_value());
-  if (!process_) return "its thread " + (problem.empty() ? "ended" : problem);
-  if (!problem.empty()) kill();
-  const std::string how = describe_status(process_->wait());
-  return fmt::format("process {} {}", process_->id(), problem.empty() ? how : problem);
+void LocalRank::watch(Seconds deadline) {
+  const std::string problem = listen(process_ ? std::optional(deadline) : std::nullopt);
+  if (!process_) return listener_(Failure{"its thread " + (problem.empty() ? "ended" : problem), FaultKind::crash});
+  if (problem.empty()) {
+    return listener_(
+        Failure{fmt::format("process {} {}", process_->id(), describe_status(process_->wait())), FaultKind::crash});
+  }
+  kill();
+  listener_(Failure{fmt::format("process {} {}", process_->id(), problem), FaultKind::freeze});
+  process_->wait();
 }
 
 }  // namespace yoke

@@ -14,7 +14,9 @@ namespace yoke {
 // A rank on this machine: `program rank arguments` as a child process or, without a program, a thread.
 class LocalRank final : public RankHandle {
  public:
-  LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Listener listener);
+  // A process that is silent for `deadline` is killed.
+  LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Seconds deadline,
+            Listener listener);
   ~LocalRank() override { end(); }
 
   void kill() override;
@@ -22,9 +24,9 @@ class LocalRank final : public RankHandle {
   int end();
 
  private:
-  LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Listener listener,
-            std::pair<Descriptor, Descriptor> sockets);
-  std::string watch();
+  LocalRank(const std::filesystem::path& program, std::vector<std::string> arguments, Seconds deadline,
+            Listener listener, std::pair<Descriptor, Descriptor> sockets);
+  void watch(Seconds deadline);
 
   std::optional<ChildProcess> process_;
   std::thread rank_thread_;

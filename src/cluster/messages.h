@@ -3,15 +3,18 @@
 //   head: Join        rank: Joining
 //   head: Connect     rank: Joined
 //   head: Load        rank: Report, once it is ready. Before that, a remote rank and the head exchange Parcels
+//   head: Halt        rank: Halted, having dropped its work and left its Group. Then it may Join again
+//   head: Resume      rank: Report. In place of a Load, for one that has kept its share
 //   head: Step        rank: StepResult, from the first rank of the last stage only
 //   head: AskReport   rank: Report
 //   head: Measure     rank: Measurements
 //   head: Calibrate   rank: Calibrated
 //
-// At any time a rank may send a Heartbeat, or a Failure, after which it ends. It also ends when the channel closes.
-// The head's Heartbeats are for a `yoke node`, which passes every other message on to its rank.
+// At any time a rank may send a Pulse, or a Failure, after which it ignores all but a Halt. It ends when the channel
+// closes. Heartbeats are between the head and a `yoke node`, which passes other messages on, to its rank and from it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -19,13 +22,14 @@
 #include "checkpoint/model_source.h"
 #include "cluster/accounts.h"
 #include "cluster/group_timing.h"
+#include "cluster/pulse.h"
 #include "program/backend.h"
 
 namespace yoke {
 
-inline constexpr uint32_t kControlProtocolVersion = 3;
+inline constexpr uint32_t kControlProtocolVersion = 4;
 inline constexpr std::chrono::milliseconds kHeartbeatPeriod{500};
-// After which the other end counts as lost, and after which a dismissed rank is killed.
+// For a node's answer before there is a rank, and after which a dismissed rank is killed.
 inline constexpr std::chrono::seconds kSilenceLimit{10}, kTimeToLeave{2};
 
 // As in GroupOptions.
@@ -35,8 +39,9 @@ struct Join {
   double deadline_s = 0;
   bool spans_machines = false;
   std::vector<std::string> hints;
+  double fault_deadline_s = 0;
 
-  void fields(auto& visit) { visit(rank, size, transport, deadline_s, spans_machines, hints); }
+  void fields(auto& visit) { visit(rank, size, transport, deadline_s, spans_machines, hints, fault_deadline_s); }
 };
 
 struct Connect {
@@ -53,6 +58,23 @@ struct Load {
   BackendOptions options;
 
   void fields(auto& visit) { visit(model, share, first_team, last_team, device, options); }
+};
+
+struct Resume {
+  void fields(auto& /*visit*/) {}
+};
+
+struct Halt {
+  uint64_t serial = 0;
+  bool restarts = false;  // Then it is for the node, which answers it and replaces its rank's process.
+
+  void fields(auto& visit) { visit(serial, restarts); }
+};
+
+struct Halted {
+  uint64_t serial = 0;
+
+  void fields(auto& visit) { visit(serial); }
 };
 
 struct Measure {
@@ -107,19 +129,22 @@ struct Heartbeat {
 
 struct Failure {
   std::string message;
-  bool blames_peer = false;  // Then another rank probably knows better what happened.
+  FaultKind kind = FaultKind::error;  // With `link`, another rank probably knows better what happened.
 
-  void fields(auto& visit) { visit(message, blames_peer); }
+  void fields(auto& visit) { visit(message, kind); }
 };
 
-using HeadMessage = std::variant<Load, Connect, Step, AskReport, Heartbeat, Parcel, Join, Measure, Calibrate>;
-using RankMessage =
-    std::variant<Joining, Report, StepResult, Heartbeat, Failure, Parcel, Joined, Measurements, Calibrated>;
+using HeadMessage =
+    std::variant<Load, Connect, Step, AskReport, Heartbeat, Parcel, Join, Measure, Calibrate, Halt, Resume>;
+using RankMessage = std::variant<Joining, Report, StepResult, Heartbeat, Failure, Parcel, Joined, Measurements,
+                                 Calibrated, Halted, Pulse>;
 
 // A message is the protocol's version, the index of its kind and its fields.
 std::string encode(const HeadMessage& message);
 std::string encode(const RankMessage& message);
 HeadMessage decode_head_message(std::string_view bytes);
 RankMessage decode_rank_message(std::string_view bytes);
+// Decodes no other kind of message, and does not throw.
+std::optional<Halt> as_halt(std::string_view bytes);
 
 }  // namespace yoke

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -33,7 +34,7 @@ class RankHandle {
   RankHandle(std::unique_ptr<Channel> channel, Listener listener, std::string heartbeat = "");
 
   // Passes messages to the listener until the channel closes. Returns what was wrong, if it ended otherwise.
-  std::string listen(bool minds_silence);
+  std::string listen(std::optional<Seconds> deadline);
 
   std::unique_ptr<Channel> channel_;
   Listener listener_;

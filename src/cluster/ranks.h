@@ -8,35 +8,62 @@
 #include <span>
 #include <vector>
 
+#include "cluster/network/node_client.h"
 #include "cluster/node.h"
 #include "cluster/rank_handle.h"
 #include "cluster/shipping/message_link.h"
 
 namespace yoke {
 
-// A rank on each of some nodes, and the messages that they have sent. Once one fails, every wait throws an Error that
-// names it.
+// Rank processes, and the messages that they have sent. Each node has a *seat*, which holds at most one process. The
+// *ranks* are the seats that are lined up for the present Group.
+//
+// After a fault every wait throws a Disruption that names the culprit, until reset().
 class Ranks {
  public:
-  // `program` runs the local ones; see LocalRank.
+  struct Options {
+    std::filesystem::path program;  // Runs the local ones; see LocalRank.
+    Seconds deadline = kDefaultFaultDeadline;
+    std::function<void()> on_fault;  // Called on any thread.
+  };
+
+  // With a rank on each of the nodes.
   Ranks(std::span<const Node> nodes, const std::filesystem::path& program);
+  // With so many empty seats.
+  Ranks(size_t seats, Options options);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
   ~Ranks();
 
-  size_t size() const { return handles_.size(); }
+  // By seat.
+  void start_local(size_t seat);
+  void attach(size_t seat, NodeLease lease);
+  void vacate(size_t seat);
+  bool is_occupied(size_t seat) const { return seats_[seat].handle != nullptr; }
+  bool is_cut_off(size_t seat) const;
+  // What its process has loaded and can keep, in any form that the caller likes. Empty for a new process.
+  std::string& share(size_t seat) { return seats_[seat].share; }
+
+  // `nodes` has one for each of `seats`. Call reset() next.
+  void line_up(std::vector<size_t> seats, std::span<const Node> nodes);
+  // Makes every process ready to join a Group. One with a share() that has not failed leaves its Group and keeps its
+  // weights, and any other is started afresh.
+  void reset();
+
+  // By rank.
+  size_t size() const { return lineup_.size(); }
   // Neither waits for a rank.
-  void send(size_t rank, const HeadMessage& message) { handles_[rank]->send(encode(message)); }
+  void send(size_t rank, const HeadMessage& message) { post(seat_of(rank), encode(message)); }
   void broadcast(const HeadMessage& message);
-  // Makes a Group of the ranks. `nodes` are the constructor's.
+  // Makes a Group of the ranks. `deadline` is for any one wait in it, even for a rank that is at work.
   std::vector<Joined> join(std::span<const Node> nodes, Transport transport,
                            Seconds deadline = GroupOptions().deadline);
-  MessageLink& parcels(size_t rank) { return parcels_[rank]; }
+  MessageLink& parcels(size_t rank) { return *seat_of(rank).parcels; }
 
   template <class Message>
   Message await(size_t rank) {
     RankMessage message = await_any(rank);
-    if (!std::holds_alternative<Message>(message)) fail("{} answered out of order", names_[rank]);
+    if (!std::holds_alternative<Message>(message)) fail("{} answered out of order", seat_of(rank).name);
     return std::get<Message>(std::move(message));
   }
   template <class Message>
@@ -45,23 +72,62 @@ class Ranks {
     for (size_t rank = 0; rank < all.size(); ++rank) all[rank] = await<Message>(rank);
     return all;
   }
-
-  // These are safe from any thread.
-  std::optional<std::string> failure() const;
-  void blame(size_t rank, std::string fault) { deliver(rank, Failure{std::move(fault)}); }
+  // After a Disruption: the answer of a rank that had already given it.
+  bool has_answered(size_t rank) const;
+  // Those since the last call, the first cause first. A `node` is a seat.
+  std::vector<Fault> take_faults();
   void kill();
 
- private:
-  void deliver(size_t rank, RankMessage message);
-  RankMessage await_any(size_t rank);
+  // These are safe from any thread.
+  std::optional<std::string> disruption() const;
+  bool has_faults() const { return has_faults_; }
+  void blame(size_t rank, Failure failure) { deliver(lineup_[rank], std::move(failure)); }
+  void close_parcels();
+  // Makes every wait throw an Error, for good.
+  void abandon();
 
-  std::vector<std::string> names_;
-  std::deque<MailboxLink> parcels_;
+ private:
+  struct Seat {
+    std::string name, share;
+    bool is_local = false, is_lined_up = false;
+    bool is_new = true;  // Its process has been told nothing.
+    bool has_failed = false, is_cut_off = false;
+    // Until it is answered, what comes is left over from the previous Group or, for a restart, the previous process.
+    std::optional<Halt> halt;
+    std::deque<RankMessage> inbox;
+    std::optional<MailboxLink> parcels;
+    uint64_t orders = 0;  // As in a Pulse.
+    Pulse pulse;
+    Clock::time_point pulse_time;
+    std::unique_ptr<RankHandle> handle;
+  };
+
+  Seat& seat_of(size_t rank) { return seats_[lineup_[rank]]; }
+  RankHandle::Listener listener_for(size_t seat);
+  void post(Seat& seat, std::string_view order);
+  void renew(Seat& seat);
+  void await_halts();
+  RankMessage await_any(size_t rank);
+  void deliver(size_t seat, RankMessage message);
+
+  // With the mutex held. The first three return whether there is a new fault.
+  bool take(size_t seat, RankMessage message);
+  bool take_failure(size_t seat, const Failure& failure);
+  bool look_for_standstill();
+  void await_the_cause(std::unique_lock<std::mutex>& lock);
+  void throw_if_disrupted(std::unique_lock<std::mutex>& lock);
+
+  Options options_;
   mutable std::mutex mutex_;
   std::condition_variable delivered_;
-  std::vector<std::deque<RankMessage>> inboxes_;
-  std::optional<Failure> failure_;
-  std::vector<std::unique_ptr<RankHandle>> handles_;  // Last, since their threads use the rest.
+  std::vector<size_t> lineup_;
+  std::vector<Fault> faults_;
+  std::optional<Fault> complaint_;  // Of a rank about its peers, which may well know better what happened.
+  std::optional<std::string> disruption_;
+  std::atomic<bool> has_faults_ = false;
+  bool is_abandoned_ = false;
+  uint64_t halts_ = 0;
+  std::deque<Seat> seats_;
 };
 
 }  // namespace yoke

@@ -1,14 +1,13 @@
 #include "cluster/remote_rank.h"
 
-#include "cluster/network/node_client.h"
-
 namespace yoke {
 
-RemoteRank::RemoteRank(const Node& node, Listener listener)
-    : RankHandle(NodeClient(node.route, node.key).claim(), std::move(listener), encode(HeadMessage(Heartbeat()))),
-      listening_(std::async(std::launch::async, [this] {
-        const std::string problem = listen(true);
-        listener_(Failure{problem.empty() ? "the node has ended, or its connection broke" : "the node " + problem});
+RemoteRank::RemoteRank(std::unique_ptr<Channel> channel, Seconds deadline, Listener listener)
+    : RankHandle(std::move(channel), std::move(listener), encode(HeadMessage(Heartbeat()))),
+      listening_(std::async(std::launch::async, [this, deadline] {
+        const std::string problem = listen(deadline);
+        listener_(Failure{problem.empty() ? "the node has ended, or its connection broke" : "the node " + problem,
+                          FaultKind::node});
         channel_->close();
       })) {}
 

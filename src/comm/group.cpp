@@ -27,10 +27,17 @@ struct Group::State {
   Collectives collectives{links};
   ExchangeLog log;
   std::vector<Exchange> posted;  // By slot.
+  std::vector<Gather>* gathers = nullptr;
 };
 
 Group::Group(const GroupOptions& options) : state_(std::make_unique<State>(options)) {}
 Group::~Group() = default;
+
+void Group::reopen(const GroupOptions& options) {
+  cancel();
+  state_ = std::make_unique<State>(GroupOptions());  // The devices are closed before they are opened again.
+  state_ = std::make_unique<State>(options);
+}
 
 std::string Group::address() const { return state_->links.address(); }
 void Group::connect(const std::vector<std::string>& addresses) { state_->links.connect(addresses); }
@@ -69,9 +76,15 @@ void Group::all_sum(Range team, std::span<float> values, SumPrecision precision)
 
 void Group::all_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets) {
   const ExchangeLog::Timer timer(state_->log, {Exchange::Kind::gather, 0, bytes.size()});
+  if (state_->gathers != nullptr) {
+    state_->gathers->push_back({team, {bytes.begin(), bytes.end()}, {offsets.begin(), offsets.end()}});
+  }
   state_->collectives.all_gather(team, bytes, offsets);
 }
 
+void Group::note_gathers_in(std::vector<Gather>* gathers) { state_->gathers = gathers; }
+
 void Group::cancel() { state_->links.cancel(); }
+GroupActivity Group::activity() const { return state_->links.activity(); }
 
 }  // namespace yoke

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/range.h"
+#include "comm/activity.h"
 #include "comm/link_report.h"
 
 namespace yoke {
@@ -28,9 +30,11 @@ struct GroupOptions {
   // IPv4 addresses, interface names or RDMA device names of this rank, as from a hostfile, in any order. They decide
   // between paths that are about equally fast. One that this machine lacks gives a notice.
   std::vector<std::string> hints;
+  // If set, a silence of not much more than this ends the joining, and so does a cable's loss of carrier any wait.
+  std::optional<Seconds> fault_deadline;
 };
 
-// A peer failed or missed a deadline, or the group was cancelled. The group is unusable afterwards.
+// A peer failed or missed a deadline, or the group was cancelled. The group is unusable until it is reopened.
 class PeerError : public Error {
  public:
   using Error::Error;
@@ -41,7 +45,7 @@ enum class Lane : uint8_t { activations, samples };
 
 enum class SumPrecision : uint8_t { exact, bf16_when_large };
 
-// One rank's end of a group. One thread at a time may use it, except for cancel(). A group of one opens no device.
+// One rank's end of a group. One thread at a time may use it, except where stated. A group of one opens no device.
 //
 // A collective runs over `team`, a range of ranks that includes this one. Its members call the same collectives in
 // the same order, with the same sizes. Once their buffers have grown, no call allocates.
@@ -58,6 +62,9 @@ class Group {
   ~Group();
   std::string address() const;
   void connect(const std::vector<std::string>& addresses);
+  // Leaves the peers at once and becomes a new, unconnected group, so that references to it stay good. No other call
+  // may run meanwhile.
+  void reopen(const GroupOptions& options);
 
   size_t rank() const;
   size_t size() const;
@@ -83,8 +90,19 @@ class Group {
   // beforehand, and has all of them afterwards.
   void all_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets);
 
-  // Makes the current wait and every later one throw. Safe from any thread.
+  // Ranks that make their back ends first tell each other about themselves, in gathers. One that keeps its back end
+  // for a new group of the same ranks says the same again.
+  struct Gather {
+    Range team;
+    std::vector<std::byte> bytes;
+    std::vector<size_t> offsets;
+  };
+  // Until this is called with null.
+  void note_gathers_in(std::vector<Gather>* gathers);
+
+  // These two are safe from any thread. The first makes the current wait and every later one throw.
   void cancel();
+  GroupActivity activity() const;
 
  private:
   struct State;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr Seconds kDrainTime{1}, kCheckInterval{0.01}, kStallTime{1};
 // TCP would go on trying for a quarter of an hour. This leaves time to plug a cable in again.
-constexpr Seconds kUnpluggedTime{10};
+constexpr Seconds kUnpluggedTime{9};
 // A cable with nothing under way may still bring a message that is not yet asked for, and its sender may be stuck until
 // that is read. Polling costs a system call, so such cables are polled only in long waits, and once in so many others.
 constexpr Seconds kLongWait{200e-6};
@@ -22,6 +22,11 @@ constexpr uint64_t kWaitsPerSweep = 64;
 constexpr size_t kLargestUnstriped = size_t{64} << 10;
 // A relay passes on whole pieces, so several to a strand keep all its hops busy at once.
 constexpr size_t kRelayedPiece = size_t{128} << 10;
+
+// Only one thread writes, so this needs no locked instruction.
+void count(std::atomic<uint64_t>& counter) {
+  counter.store(counter.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+}
 
 std::string describe(Purpose purpose, size_t bytes) {
   if (purpose.operation == Operation::message) return fmt::format("{} bytes", purpose.whole_bytes);
@@ -82,24 +87,47 @@ void Links::wait(std::span<const Request> requests) {
     }
   }
   if (cables_.size() > 1 && ++waits_ % kWaitsPerSweep == 0) progress(true);
+  is_waiting_.store(true, std::memory_order_relaxed);
   Seconds next_check = kCheckInterval, next_cable_check = kStallTime, plugged_at{0};
   for (Backoff backoff;; backoff.pause(progress(backoff.waited() > kLongWait))) {
     bool finished = true;
     for (const Request request : requests) {
       if (slots_[request.slot].active && !try_finish(request)) finished = false;
     }
-    if (finished) return;
+    if (finished) break;
+    count(polls_);
     require_intact();
     if (backoff.waited() > next_check) {
       check_on_peers(backoff.waited());
       next_check = backoff.waited() + kCheckInterval;
     }
     if (backoff.waited() > next_cable_check) {
+      note_long_wait(requests);
       check_on_cables(backoff.waited(), plugged_at);
       next_cable_check = backoff.waited() + kStallTime;
     }
     if (backoff.waited() > options_.deadline) fail_for_deadline(requests);
   }
+  is_waiting_.store(false, std::memory_order_relaxed);
+  count(moves_);
+}
+
+void Links::note_long_wait(std::span<const Request> requests) {
+  GroupActivity::Wait wait;
+  for (const Request request : requests) {
+    const Slot& slot = slots_[request.slot];
+    for (const Piece& piece : std::span(slot.pieces).first(slot.unfinished)) {
+      const Port& port = peers_[slot.peer].strands[piece.strand].open->cable->port();
+      if (!wait.is_unplugged) wait = {slot.peer, describe(port), is_unplugged(port)};
+    }
+  }
+  const std::scoped_lock lock(long_wait_mutex_);
+  long_wait_ = std::move(wait);
+}
+
+GroupActivity Links::activity() const {
+  const std::scoped_lock lock(long_wait_mutex_);
+  return {is_waiting_, polls_, moves_, long_wait_};
 }
 
 void Links::require_intact() {
@@ -170,6 +198,7 @@ bool Links::progress(bool everywhere) {
   for (const OpenCable& open : cables_) {
     if (everywhere || open.pieces != 0) was_busy |= open.cable->progress();
   }
+  if (was_busy) count(moves_);
   return was_busy;
 }
 
@@ -200,7 +229,7 @@ void Links::check_on_cables(Seconds waited, Seconds& plugged_at) {
       cables_, [](const OpenCable& open) { return open.pieces != 0 && is_unplugged(open.cable->port()); });
   if (unplugged == cables_.end()) {
     plugged_at = waited;
-  } else if (waited - plugged_at > kUnpluggedTime) {
+  } else if (waited - plugged_at > options_.fault_deadline.value_or(kUnpluggedTime) + kStallTime) {
     fail_links(fmt::format("the link at {} of rank {} is down; check that cable, or start again to do without it",
                            describe(unplugged->cable->port()), rank()));
   }
@@ -235,6 +264,7 @@ void Links::fail_for_deadline(std::span<const Request> requests) {
 
 void Links::fail_links(std::string reason) {
   failure_ = std::move(reason);
+  is_waiting_ = false;
   close();
   throw PeerError(failure_);
 }

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -49,6 +50,7 @@ class Links {
   void wait(std::span<const Request> requests);
 
   void cancel() { cancelled_ = true; }
+  GroupActivity activity() const;
   // Throws after a failure or cancel().
   void require_intact();
 
@@ -106,6 +108,7 @@ class Links {
   void check_on_peers(Seconds waited);
   // `plugged_at` is when in this wait all the cables with pieces under way were last seen to be up.
   void check_on_cables(Seconds waited, Seconds& plugged_at);
+  void note_long_wait(std::span<const Request> requests);
   void drain();
 
   [[noreturn]] void fail_for_peer(size_t peer, size_t strand, const char* transfer_error = nullptr);
@@ -122,7 +125,10 @@ class Links {
   std::vector<Slot> slots_;
   std::vector<uint32_t> free_slots_;
   uint64_t bytes_sent_ = 0, waits_ = 0;
-  std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> cancelled_ = false, is_waiting_ = false;
+  std::atomic<uint64_t> polls_ = 0, moves_ = 0;  // These three are as in GroupActivity.
+  GroupActivity::Wait long_wait_;
+  mutable std::mutex long_wait_mutex_;
   std::unique_ptr<Joining> joining_;  // Until connected.
   std::unique_ptr<Relay> relay_;
   std::vector<OpenCable> cables_;  // Empty in a group of one and after a failure.

@@ -13,6 +13,8 @@ namespace yoke {
 namespace {
 
 constexpr Seconds kFarewellTime{0.1};
+// A round of joining may have to wait so long for a path that leads nowhere.
+constexpr Seconds kTimeToTryPaths{5};
 
 }  // namespace
 
@@ -20,12 +22,17 @@ Links::Links(const GroupOptions& options) : options_(options) {
   if (rank() >= size() || size() > kMaxRanks) {
     fail<UsageError>("cannot be rank {} of {}; a group has 1 to {} ranks, numbered from 0", rank(), size(), kMaxRanks);
   }
-  joining_ = std::make_unique<Joining>(options, cancelled_);
+  GroupOptions for_joining = options;
+  if (options.fault_deadline) for_joining.deadline = *options.fault_deadline + kTimeToTryPaths;
+  joining_ = std::make_unique<Joining>(for_joining, cancelled_);
   address_ = format_address(joining_->own());
   transport_name_ = size() == 1 ? "none" : transport_text(joining_->own().transport);
 }
 
-Links::~Links() { close(); }
+Links::~Links() {
+  if (cancelled_ && failure_.empty()) failure_ = "a rank was cancelled";  // Only an orderly end waits for the peers.
+  close();
+}
 
 void Links::connect(const std::vector<std::string>& addresses) {
   require_intact();

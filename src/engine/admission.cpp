@@ -43,7 +43,7 @@ size_t Scheduler::pages_promised() const {
 void Scheduler::admit() {
   for (auto next = queue_.begin(); next != queue_.end() && !free_slots_.empty() && !is_short_of_pages_;) {
     Sequence& sequence = sequences_.at(*next++);
-    if (waits_for_leader(sequence)) continue;
+    if (is_held_back(sequence) || waits_for_leader(sequence)) continue;
     PrefixCache::Match match;
     std::optional<DiskCache::Restore> restore;
     if (sequence.request.reuse_cache) {

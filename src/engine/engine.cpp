@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "engine/cache/identity.h"
 
 namespace yoke {
@@ -13,30 +14,98 @@ void record_sample(Completion& completion, double seconds) {
 
 }  // namespace
 
-Engine::Engine(Deployment deployment)
-    : deployment_(std::move(deployment)),
-      scheduler_(deployment_.limits, cache_traits(deployment_), deployment_.shape.vocabulary,
-                 deployment_.plan.stages.size()),
-      cluster_(deployment_) {}
+Engine::Engine(Deployment planned)
+    : cluster_(std::move(planned)),
+      scheduler_(deployment().limits, cache_traits(deployment()), deployment().shape.vocabulary,
+                 deployment().plan.stages.size()) {}
+
+std::vector<Report> Engine::reports(const AskReport& request) {
+  constexpr size_t kMostAttempts = 3;
+  for (size_t attempt = 1;; ++attempt) {
+    tend(false);
+    if (const std::optional<std::string>& outage = cluster_.outage()) throw Error(*outage);
+    try {
+      std::vector<Report> all = cluster_.reports(request);
+      if (request.action == AskReport::Action::open_account) open_account_ = request;
+      if (request.action == AskReport::Action::close_account) open_account_.reset();
+      return all;
+    } catch (const Disruption&) {
+      if (attempt == kMostAttempts) throw;
+    }
+  }
+}
+
+void Engine::keep_on_disk(std::filesystem::path folder, uint64_t most_bytes) {
+  cache_folder_ = std::move(folder);
+  cache_folder_bytes_ = most_bytes;
+  open_cache_folder();
+}
+
+void Engine::open_cache_folder() {
+  if (cache_folder_.empty()) return;
+  if (!scheduler_.cache().traits().shares_pages) {
+    return log("warning: the mlx device cannot save its cache, so {} is not used", cache_folder_.string());
+  }
+  scheduler_.keep_on_disk(
+      disk_cache_options(deployment(), cluster_.first_reports(), cache_folder_, cache_folder_bytes_));
+}
 
 bool Engine::submit_steps() {
+  if (const std::optional<std::string>& outage = cluster_.outage()) {
+    scheduler_.fail_all(*outage);
+    return false;
+  }
   while (std::optional<Step> step = scheduler_.next_step()) cluster_.submit(*std::move(step));
   return cluster_.steps_in_flight() != 0;
 }
 
-// Left by a call that ended in an exception, such as one from its callback.
-void Engine::abandon_requests() {
+std::optional<StepResult> Engine::next_result() {
+  try {
+    return cluster_.next_result();
+  } catch (const Disruption&) {
+    recover();
+    return std::nullopt;
+  }
+}
+
+void Engine::await_result() {
+  if (std::optional<StepResult> result = next_result()) scheduler_.accept(*std::move(result));
+}
+
+void Engine::tend(bool is_quiet) {
+  if (cluster_.needs_mending(is_quiet)) recover();
+}
+
+void Engine::recover() {
+  scheduler_.interrupt(cluster_.mend());
+  if (cluster_.outage()) return;
+  scheduler_.restart(deployment().limits, cache_traits(deployment()), deployment().plan.stages.size());
+  try {
+    open_cache_folder();
+  } catch (const std::exception& error) {
+    log("warning: going on without the cache folder: {}", error.what());
+  }
+  try {
+    if (open_account_) cluster_.reports(*open_account_);  // The ranks have lost theirs.
+  } catch (const Disruption&) {
+    // The next wait throws it again.
+  }
+}
+
+// A call that ended in an exception, such as one from its callback, may have left requests.
+void Engine::prepare() {
   scheduler_.cancel_all();
   while (cluster_.steps_in_flight() != 0) await_result();
+  tend(true);
   scheduler_.take_events();
 }
 
 std::vector<Completion> Engine::generate(std::span<const Request> requests, const OnToken& on_token) {
+  prepare();
   for (const Request& request : requests) {
-    request.check(deployment_.shape.vocabulary);
-    deployment_.require_context(request.prompt.size(), "the prompt");
+    request.check(deployment().shape.vocabulary);
+    deployment().require_context(request.prompt.size(), "the prompt");
   }
-  abandon_requests();
   scheduler_.put_prompts_first(true);
   const Clock::time_point start = Clock::now();
   std::map<RequestId, size_t> indices;
@@ -69,18 +138,25 @@ std::vector<Completion> Engine::generate(std::span<const Request> requests, cons
 }
 
 void Engine::score(const std::vector<TokenId>& tokens, const OnLogits& on_logits) {
-  const size_t vocabulary = deployment_.shape.vocabulary;
+  const size_t vocabulary = deployment().shape.vocabulary;
   check_tokens(tokens, vocabulary);
-  deployment_.require_context(tokens.size(), "the text");
-  abandon_requests();
+  prepare();
+  deployment().require_context(tokens.size(), "the text");
   if (!tokens.empty()) scheduler_.add({.prompt = tokens, .reuse_cache = false}, Output::logits);
-  for (size_t scored = 0; submit_steps();) {
-    StepResult result = cluster_.next_result();
-    const std::vector<float> logits = std::exchange(result.logits, {});
-    scheduler_.accept(std::move(result));
-    for (size_t first = 0; first < logits.size(); first += vocabulary) {
-      on_logits(scored++, std::span(logits).subspan(first, vocabulary));
+  for (size_t scored = 0, row = 0; submit_steps();) {
+    std::optional<StepResult> result = next_result();
+    if (!result) {
+      row = 0;  // The replay repeats those that were scored.
+      continue;
     }
+    const std::vector<float> logits = std::exchange(result->logits, {});
+    scheduler_.accept(*std::move(result));
+    for (size_t first = 0; first < logits.size(); first += vocabulary) {
+      if (row++ == scored) on_logits(scored++, std::span(logits).subspan(first, vocabulary));
+    }
+  }
+  for (const auto& [id, event] : scheduler_.take_events()) {
+    if (const auto* failed = std::get_if<event::Failed>(&event)) throw Error(failed->message);
   }
 }
 

@@ -14,6 +14,8 @@ inline constexpr Workload kConversationWorkload{.snapshots = 4};
 
 // A model loaded on its ranks, working on token ids. One call at a time, except where stated; service.h is for many
 // callers.
+//
+// A fault is a pause: the ranks are mended and the requests replayed. Calls throw only if the model no longer fits.
 class Engine {
  public:
   // Gets each token of request `index` but its stop token, and returns whether to go on with that request.
@@ -21,12 +23,13 @@ class Engine {
   // Gets the logits that follow token `index`.
   using OnLogits = std::function<void(size_t index, std::span<const float> logits)>;
 
-  explicit Engine(Deployment deployment);
+  explicit Engine(Deployment planned);
 
-  const Deployment& deployment() const { return deployment_; }
-  std::vector<Report> reports(const AskReport& request = {}) { return cluster_.reports(request); }
-  // Why the ranks can do no more, if one has failed. Safe from any thread.
-  std::optional<std::string> failure() const { return cluster_.failure(); }
+  // The reference lasts, but any call that runs the ranks may give it a new value.
+  const Deployment& deployment() const { return cluster_.deployment(); }
+  std::vector<Report> reports(const AskReport& request = {});
+  // Has the prefix cache outlive the process.
+  void keep_on_disk(std::filesystem::path folder, uint64_t most_bytes);
 
   // Reads every prompt that fits before it decodes. Throws if any request fails.
   std::vector<Completion> generate(std::span<const Request> requests, const OnToken& on_token = {});
@@ -39,14 +42,23 @@ class Engine {
   Scheduler& scheduler() { return scheduler_; }
   // Sends the ranks all that the scheduler has for them, and returns whether any Step is in flight.
   bool submit_steps();
-  void await_result() { scheduler_.accept(cluster_.next_result()); }
+  void await_result();
+  // Recovers from any fault so far and, if all `is_quiet`, takes back the nodes that have returned.
+  void tend(bool is_quiet);
+  Cluster& cluster() { return cluster_; }
 
  private:
-  void abandon_requests();
+  void prepare();
+  // Nothing after a fault, from which it has then recovered.
+  std::optional<StepResult> next_result();
+  void recover();
+  void open_cache_folder();
 
-  Deployment deployment_;
-  Scheduler scheduler_;
   Cluster cluster_;
+  Scheduler scheduler_;
+  std::optional<AskReport> open_account_;
+  std::filesystem::path cache_folder_;
+  uint64_t cache_folder_bytes_ = 0;
   std::atomic<bool> cancelled_ = false;
 };
 

@@ -30,7 +30,7 @@ struct Finished {
 
 struct Failed {
   std::string message;
-  bool is_outage = false;  // The engine as a whole has stopped, rather than this request alone.
+  bool is_outage = false;  // The cluster is at fault rather than this request, which may succeed later.
 };
 
 }  // namespace yoke::event

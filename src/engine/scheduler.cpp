@@ -1,4 +1,4 @@
-// Steps and their results. Who runs at all is decided in admission.cpp.
+// Steps and their results. Who runs at all is decided in admission.cpp, and what follows a fault in replay.cpp.
 #include "engine/scheduler.h"
 
 #include <algorithm>
@@ -18,6 +18,7 @@ RequestId Scheduler::add(Request request, Output output) {
   const RequestId id = ++last_id_;
   sequences_.emplace(id, Sequence{id, std::move(request), output});
   queue_.insert(id);
+  require_context(sequences_.at(id));
   return id;
 }
 
@@ -92,9 +93,11 @@ void Scheduler::accept(StepResult result) {
     if (part.has_logprobs) token.logprobs = std::move(result.logprobs[logprobs++]);
     Sequence* sequence = find_running(part.id);
     if (sequence == nullptr || flight.step < sequence->run.first_step) continue;
+    const bool is_repeated = part.end <= sequence->furthest;
+    note_progress(*sequence, part.end);
     if (part.output == Output::sample) {
       accept_sample(*sequence, std::move(token));
-    } else {
+    } else if (!is_repeated) {
       accept_chunk(*sequence, part.end);
     }
   }
@@ -135,15 +138,16 @@ void Scheduler::finish(Sequence& sequence, FinishReason reason) {
   end(sequence, event::Finished{reason, sequence.cached_tokens.value_or(0), sequence.samples()});
 }
 
-void Scheduler::fail_request(Sequence& sequence, std::string message) {
+void Scheduler::fail_request(Sequence& sequence, std::string message, bool is_outage) {
   ++counters_.failed_requests;
-  end(sequence, event::Failed{std::move(message)});
+  end(sequence, event::Failed{std::move(message), is_outage});
 }
 
 void Scheduler::end(Sequence& sequence, Event event) {
   const RequestId id = sequence.id;
   if (queue_.erase(id) == 0) stop_running(sequence);
   is_short_of_pages_ = false;
+  suspects_.erase(id);
   sequences_.erase(id);
   events_.emplace_back(id, std::move(event));
 }
@@ -155,8 +159,8 @@ Counters Scheduler::counters() const {
   all.pages = cache_.pool(Store::full_pages).capacity();
   all.used_pages = cache_.pool(Store::full_pages).used();
   all.cached_prefixes = cache_.prefixes().size();
-  all.evictions = cache_.evictions();
-  if (disk_) all.disk_bytes = disk_->bytes(), all.disk_bytes_written = disk_->bytes_written();
+  all.evictions += cache_.evictions();
+  if (disk_) all.disk_bytes = disk_->bytes(), all.disk_bytes_written += disk_->bytes_written();
   return all;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "cluster/fault.h"
 #include "engine/batching.h"
 
 namespace yoke {
@@ -25,7 +26,7 @@ class Scheduler {
   void flush_disk();
   void put_prompts_first(bool prompts_first) { policy_.prompts_first = prompts_first; }
 
-  // The request has been checked, and fits the context. With Output::logits it must be the only one: the results then
+  // The request has been checked. With Output::logits it must be the only one: the results then
   // hold the logits of its whole prompt.
   RequestId add(Request request, Output output = Output::sample);
   void cancel(RequestId id);  // Does nothing to one that has ended.
@@ -36,6 +37,13 @@ class Scheduler {
   // The result of the oldest Step in flight.
   void accept(StepResult result);
   Events take_events() { return std::exchange(events_, {}); }
+
+  // For when the ranks have lost the Steps in flight and their cache, because of `cause` if there is one. Requests go
+  // back to the queue, and will go on where they were. One that seems to cause the faults is run apart, and then fails.
+  void interrupt(const std::optional<Fault>& cause);
+  // After that, for the new ranks. The cache folder must be given again.
+  void restart(const StepLimits& limits, const CacheTraits& traits, size_t stages);
+  void fail_all(const std::string& outage);
 
   Counters counters() const;
   const PrefixCache& cache() const { return cache_; }
@@ -67,12 +75,18 @@ class Scheduler {
   void stop_running(Sequence& sequence);
   Sequence* find_running(RequestId id) const;
 
+  // In replay.cpp.
+  void charge(const Fault& fault);
+  void require_context(Sequence& sequence);
+  bool is_held_back(const Sequence& sequence) const;
+  void note_progress(Sequence& sequence, size_t end);
+
   bool has_room_for_a_step() const;
   void add_turn(const Turn& turn, Step& step, Flight& flight);
   void accept_chunk(Sequence& sequence, size_t end);
   void accept_sample(Sequence& sequence, event::Token token);
   void finish(Sequence& sequence, FinishReason reason);
-  void fail_request(Sequence& sequence, std::string message);
+  void fail_request(Sequence& sequence, std::string message, bool is_outage = false);
   void end(Sequence& sequence, Event event);
 
   BatchPolicy policy_;
@@ -84,6 +98,7 @@ class Scheduler {
   std::set<RequestId> queue_;
   std::vector<Sequence*> running_;  // In the order of arrival.
   std::set<SequenceId> free_slots_;
+  std::set<RequestId> suspects_;
   bool is_short_of_pages_ = false;  // For the head of the queue, until some request leaves.
 
   std::deque<Flight> flights_;

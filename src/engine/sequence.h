@@ -24,6 +24,11 @@ struct Sequence {
   RequestId leader = 0;
   size_t leader_position = 0;
 
+  size_t furthest = 0;  // The most tokens for which a result has come.
+  // Faults that came while it was in flight, and those of them that it may have caused. They are forgotten once it gets
+  // to `cleared_at`, which is past the tokens that were in flight.
+  size_t setbacks = 0, strikes = 0, cleared_at = 0;
+
   // What is lost when it is pre-empted.
   struct Run {
     SequenceId slot = 0;
@@ -38,6 +43,7 @@ struct Sequence {
   } run;
 
   size_t samples() const { return tokens.size() - request.prompt.size(); }
+  bool is_suspect() const { return strikes >= 2; }
   // The last token always runs, since its output is needed.
   std::span<const TokenId> reusable() const { return std::span(tokens).first(tokens.size() - 1); }
   size_t unsent() const { return tokens.size() - run.position; }

@@ -5,11 +5,14 @@
 #include <thread>
 
 #include "base/log.h"
-#include "engine/cache/identity.h"
 #include "engine/engine.h"
 
 namespace yoke {
 namespace {
+
+// Without a request for so long, the cluster may be interrupted to take back a node.
+constexpr Seconds kQuietTime{1};
+constexpr Seconds kClosingTime{0.5};
 
 // One request's events, on their way from the engine's thread to its client.
 class Mailbox {
@@ -48,10 +51,12 @@ struct Desk {
   std::vector<std::pair<Request, std::shared_ptr<Mailbox>>> submitted;
   std::vector<std::shared_ptr<Mailbox>> cancelled;
   bool is_draining = false, is_closing = false;
+  bool has_cluster_changed = true;
 
   size_t live_requests = 0, refused_requests = 0;
   Counters counters;
   std::optional<std::string> failure;
+  bool has_closed = false;
 };
 
 class EngineJob final : public Job {
@@ -78,13 +83,18 @@ class EngineJob final : public Job {
 class EngineService final : public Service {
  public:
   EngineService(std::unique_ptr<Engine> engine, const ServiceOptions& options)
-      : engine_(std::move(engine)), queue_limit_(options.queue_limit) {
+      : engine_(std::move(engine)),
+        queue_limit_(options.queue_limit),
+        has_cache_folder_(!options.cache_folder.empty()),
+        first_deployment_(engine_->deployment()) {
     Scheduler& scheduler = engine_->scheduler();
     scheduler.put_prompts_first(false);
-    if (!options.cache_folder.empty()) {
-      scheduler.keep_on_disk(
-          disk_cache_options(deployment(), engine_->reports(), options.cache_folder, options.cache_folder_bytes));
-    }
+    engine_->keep_on_disk(options.cache_folder, options.cache_folder_bytes);
+    engine_->cluster().on_change([desk = desk_] {
+      const std::scoped_lock lock(desk->mutex);
+      desk->has_cluster_changed = true;
+      desk->has_orders.notify_one();
+    });
     desk_->counters = scheduler.counters();
     thread_ = std::thread([this] { work(); });
   }
@@ -95,7 +105,7 @@ class EngineService final : public Service {
   std::unique_ptr<Job> submit(Request request) override {
     request.check(vocabulary());
     try {
-      deployment().require_context(request.prompt.size(), "the prompt");
+      first_deployment_.require_context(request.prompt.size(), "the prompt");
     } catch (const Error& error) {
       throw PromptTooLong(error.what());
     }
@@ -107,7 +117,8 @@ class EngineService final : public Service {
     }
     // Until some request has had to wait, a burst of them may fill every slot.
     const Counters& counters = desk_->counters;
-    const size_t running = counters.queued_requests != 0 ? counters.running_requests : deployment().limits.sequences;
+    const size_t running =
+        counters.queued_requests != 0 ? counters.running_requests : first_deployment_.limits.sequences;
     if (desk_->live_requests >= running + queue_limit_) {
       ++desk_->refused_requests;
       fail<QueueFull>("the queue is full: {} requests are waiting, which is its limit; try again later", queue_limit_);
@@ -118,9 +129,9 @@ class EngineService final : public Service {
     return std::make_unique<EngineJob>(desk_, mailbox);
   }
 
-  size_t context() const override { return deployment().limits.context; }
-  size_t vocabulary() const override { return deployment().shape.vocabulary; }
-  const Deployment& deployment() const override { return engine_->deployment(); }
+  size_t context() const override { return first_deployment_.limits.context; }
+  size_t vocabulary() const override { return first_deployment_.shape.vocabulary; }
+  ClusterStatus status() const override { return engine_->cluster().status(); }
 
   std::optional<std::string> outage() const override {
     const std::scoped_lock lock(desk_->mutex);
@@ -142,6 +153,10 @@ class EngineService final : public Service {
       desk_->has_settled.wait_for(lock, Mailbox::bounded(patience), [&] { return desk_->live_requests == 0; });
       desk_->is_closing = true;
       desk_->has_orders.notify_one();
+      // The ranks may be stuck, or loading for minutes, and are worth waiting for only while they save the cache.
+      while (!desk_->has_settled.wait_for(lock, kClosingTime, [&] { return desk_->has_closed; })) {
+        if (!has_cache_folder_ || status().state != ClusterStatus::State::ready) engine_->cluster().abandon();
+      }
     }
     std::call_once(joined_, [&] { thread_.join(); });
   }
@@ -150,13 +165,16 @@ class EngineService final : public Service {
   std::optional<std::string> outage_under_lock() const {
     if (desk_->failure) return desk_->failure;
     if (desk_->is_draining) return "the server is shutting down";
-    return engine_->failure();
+    ClusterStatus cluster = status();
+    return cluster.state == ClusterStatus::State::down ? std::optional(std::move(cluster.reason)) : std::nullopt;
   }
 
   void work() {
     try {
       for (bool is_working = false, is_open = true; is_working || is_open;) {
-        is_open = take_orders(!is_working);
+        const bool is_quiet = !is_working && await_orders();
+        is_open = take_orders();
+        if (is_open) engine_->tend(is_quiet);
         is_working = engine_->submit_steps();
         publish(engine_->scheduler().take_events());
         if (is_working) {
@@ -170,13 +188,26 @@ class EngineService final : public Service {
     } catch (const std::exception& error) {
       fail_everything(error.what());
     }
+    const std::scoped_lock lock(desk_->mutex);
+    desk_->has_closed = true;
+    desk_->has_settled.notify_all();
+  }
+
+  // Sleeps until there is something to do. Returns true if that is to use a quiet moment for the cluster.
+  bool await_orders() {
+    std::unique_lock lock(desk_->mutex);
+    const auto is_called = [&] {
+      return desk_->is_closing || !desk_->submitted.empty() || !desk_->cancelled.empty() ||
+             std::exchange(desk_->has_cluster_changed, false);
+    };
+    if (engine_->cluster().needs_mending(true)) return !desk_->has_orders.wait_for(lock, kQuietTime, is_called);
+    desk_->has_orders.wait(lock, is_called);
+    return false;
   }
 
   // Returns false once the service is closing.
-  bool take_orders(bool waits) {
+  bool take_orders() {
     std::unique_lock lock(desk_->mutex);
-    desk_->has_orders.wait(
-        lock, [&] { return !waits || desk_->is_closing || !desk_->submitted.empty() || !desk_->cancelled.empty(); });
     auto submitted = std::exchange(desk_->submitted, {});
     const auto cancelled = std::exchange(desk_->cancelled, {});
     const bool is_closing = desk_->is_closing;
@@ -206,8 +237,13 @@ class EngineService final : public Service {
   }
 
   void fail_everything(const std::string& message) {
+    std::unique_lock lock(desk_->mutex);
+    if (desk_->is_closing) {
+      lock.unlock();
+      take_orders();
+      return publish(engine_->scheduler().take_events());
+    }
     log("error: {}", message);
-    const std::scoped_lock lock(desk_->mutex);
     desk_->failure = message;
     for (const auto& [id, mailbox] : std::exchange(mailboxes_, {})) mailbox->post(event::Failed{message, true});
     for (const auto& [request, mailbox] : std::exchange(desk_->submitted, {}))
@@ -219,6 +255,9 @@ class EngineService final : public Service {
 
   std::unique_ptr<Engine> engine_;
   size_t queue_limit_;
+  bool has_cache_folder_;
+  // Clients were told its limits. A request that only a later plan has no room for fails as in an outage.
+  Deployment first_deployment_;
   std::shared_ptr<Desk> desk_ = std::make_shared<Desk>();
   std::map<RequestId, std::shared_ptr<Mailbox>> mailboxes_;  // For the engine's thread alone.
   std::once_flag joined_;

@@ -8,12 +8,12 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "cluster/status.h"
 #include "engine/events.h"
 
 namespace yoke {
 
 class Engine;
-struct Deployment;
 struct Workload;
 
 class PromptTooLong : public UsageError {
@@ -26,7 +26,7 @@ class QueueFull : public Error {
   using Error::Error;
 };
 
-// The service is draining, or has lost a rank.
+// The service is draining, or the model does not fit the nodes that are left.
 class Unavailable : public Error {
  public:
   using Error::Error;
@@ -55,8 +55,9 @@ class Service {
   // The most tokens in a prompt, given the model, the memory and the flags.
   virtual size_t context() const = 0;
   virtual size_t vocabulary() const = 0;
-  virtual const Deployment& deployment() const = 0;
-  // Why no request can be served, or nothing while all is well.
+  // A copy, since a fault may change the plan at any time.
+  virtual ClusterStatus status() const = 0;
+  // Why requests are refused, if they are. During a recovery they are not, but wait.
   virtual std::optional<std::string> outage() const = 0;
   virtual Counters counters() const = 0;
 

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/json.h"
+#include "cluster/deployment.h"
 
 namespace yoke::server {
 namespace {
@@ -26,20 +27,35 @@ Json model_entry(const ModelCard& card) {
           {"lifecycle", "active"}};
 }
 
-const char* name_of(State state) {
-  constexpr std::array kNames = {"loading", "ok", "draining", "failed"};
+const char* status_text(State state) {
+  constexpr std::array kNames = {"loading", "ok", "recovering", "draining", "failed"};
   return kNames.at(static_cast<size_t>(state));
 }
 
-// The reason for a failure begins with the rank at fault, where there is one. The rest have no work without it.
-const char* node_state(size_t rank, const Health& health) {
-  if (health.state != State::failed) return health.state == State::loading ? "loading" : "ready";
-  if (!health.reason.starts_with("rank ")) return "lost";
-  const std::string name = fmt::format("rank {}", rank);
-  return health.reason.starts_with(name + ":") || health.reason.starts_with(name + " ") ? "lost" : "unused";
+Json span_of(Range range) { return Json::array({range.begin, range.end}); }
+
+Json describe_member(const ClusterStatus::Member& member, const Deployment& deployment) {
+  constexpr std::array kStates = {"loading", "ready", "unused", "lost"};
+  Json node = {{"rank", nullptr},         {"host", member.host},
+               {"device", member.device}, {"state", kStates.at(static_cast<size_t>(member.state))},
+               {"layers", span_of({})},   {"share", 0},
+               {"weight_bytes", 0}};
+  if (const std::optional<size_t> rank = member.rank) {
+    node.update({{"rank", *rank},
+                 {"layers", span_of(deployment.loads[*rank].share.layers)},
+                 {"share", deployment.plan.proportions[*rank]},
+                 {"weight_bytes", deployment.costs[*rank].weight_bytes()}});
+  }
+  if (!member.reason.empty()) node["reason"] = member.reason;
+  return node;
 }
 
-Json span_of(Range range) { return Json::array({range.begin, range.end}); }
+Json describe_fault(const ClusterStatus::PastFault& fault) {
+  return {{"time", fmt::format("{:%FT%T}Z", fmt::gmtime(fault.time))},
+          {"kind", name_of(fault.kind)},
+          {"node", fault.node ? Json(*fault.node) : Json()},
+          {"message", fault.message}};
+}
 
 }  // namespace
 
@@ -56,34 +72,28 @@ std::string describe_models(const ModelCard& card) {
 }
 
 std::string describe_health(const Health& health) {
-  Json body = {{"status", name_of(health.state)}};
+  Json body = {{"status", status_text(health.state)}};
   if (health.state != State::ok) body["reason"] = health.reason;
   return dump_json(body);
 }
 
-std::string describe_cluster(const Deployment& deployment, const ModelCard& card, const Health& health) {
-  Json nodes = Json::array(), stages = Json::array();
-  for (size_t rank = 0; rank < deployment.loads.size(); ++rank) {
-    const Load& load = deployment.loads[rank];
-    nodes.push_back({{"rank", rank},
-                     {"host", deployment.hosts[rank]},
-                     {"device", load.device},
-                     {"state", node_state(rank, health)},
-                     {"layers", span_of(load.share.layers)},
-                     {"share", deployment.plan.proportions[rank]},
-                     {"weight_bytes", deployment.costs[rank].weight_bytes()}});
-  }
+std::string describe_cluster(const ClusterStatus& cluster, const ModelCard& card, const Health& health) {
+  const Deployment& deployment = *cluster.deployment;
+  Json nodes = Json::array(), stages = Json::array(), faults = Json::array();
+  for (const ClusterStatus::Member& member : cluster.members) nodes.push_back(describe_member(member, deployment));
+  for (const ClusterStatus::PastFault& fault : cluster.recent_faults) faults.push_back(describe_fault(fault));
   for (const Plan::Stage& stage : deployment.plan.stages) {
     Json ranks = Json::array();
-    for (size_t rank = stage.team.begin; rank < stage.team.end; ++rank) ranks.push_back(rank);
+    for (size_t rank = stage.team.begin; rank < stage.team.end; ++rank) ranks.push_back(deployment.offered_as[rank]);
     stages.push_back({{"layers", span_of(stage.layers)}, {"nodes", std::move(ranks)}});
   }
   const StepLimits& limits = deployment.limits;
   return dump_json(
       {{"version", 1},
        {"model", card.name},
-       {"status", name_of(health.state)},
+       {"status", status_text(health.state)},
        {"nodes", std::move(nodes)},
+       {"faults", std::move(faults)},
        {"plan", {{"stages", std::move(stages)}, {"context", limits.context}, {"sequences", limits.sequences}}}});
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "cluster/deployment.h"
+#include "cluster/status.h"
 
 namespace yoke::server {
 
@@ -16,7 +16,7 @@ struct ModelCard {
 };
 
 struct Health {
-  enum class State : uint8_t { loading, ok, draining, failed };
+  enum class State : uint8_t { loading, ok, recovering, draining, failed };
 
   State state = State::loading;
   std::string reason;  // Unless all is well.
@@ -27,6 +27,6 @@ std::string describe_model(const ModelCard& card);
 std::string describe_models(const ModelCard& card);
 
 std::string describe_health(const Health& health);
-std::string describe_cluster(const Deployment& deployment, const ModelCard& card, const Health& health);
+std::string describe_cluster(const ClusterStatus& cluster, const ModelCard& card, const Health& health);
 
 }  // namespace yoke::server

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace yoke::server {
 namespace {
 
@@ -45,6 +47,21 @@ std::string render_engine(const Counters& engine, bool is_up) {
   return text;
 }
 
+std::string render_faults(const ClusterStatus& cluster) {
+  std::string text = heading("faults_total", "counter", "Faults of ranks, links and nodes.");
+  for (size_t kind = 0; kind < kFaultKinds; ++kind) {
+    text += fmt::format("yoke_faults_total{{kind=\"{}\"}} {}\n", name_of(static_cast<FaultKind>(kind)),
+                        cluster.faults.at(kind));
+  }
+  using Member = ClusterStatus::Member;
+  return text + heading("recoveries_total", "counter", "Times that the ranks were brought up again.") +
+         fmt::format("yoke_recoveries_total {}\n", cluster.recoveries) +
+         heading("recovery_seconds_total", "counter", "Time that this took, from the finding of the fault.") +
+         fmt::format("yoke_recovery_seconds_total {}\n", cluster.recovering_s) +
+         heading("nodes_lost", "gauge", "Nodes that cannot be used now.") +
+         fmt::format("yoke_nodes_lost {}\n", std::ranges::count(cluster.members, Member::State::lost, &Member::state));
+}
+
 }  // namespace
 
 void Metrics::count_response(std::string_view route, int status) {
@@ -59,8 +76,8 @@ void Metrics::count_first_token(double seconds) {
   first_token_seconds_ += seconds;
 }
 
-std::string Metrics::render(const Counters& engine, bool is_up) const {
-  std::string text = render_engine(engine, is_up);
+std::string Metrics::render(const Counters& engine, const ClusterStatus& cluster, bool is_up) const {
+  std::string text = render_engine(engine, is_up) + render_faults(cluster);
   const std::scoped_lock lock(mutex_);
   text += heading("http_responses_total", "counter", "Responses; 499 stands for a client that left.");
   for (const auto& [key, count] : responses_) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "cluster/status.h"
 #include "engine/events.h"
 
 namespace yoke::server {
@@ -19,7 +20,7 @@ class Metrics {
   void count_first_token(double seconds);
 
   // In Prometheus's text format.
-  std::string render(const Counters& engine, bool is_up) const;
+  std::string render(const Counters& engine, const ClusterStatus& cluster, bool is_up) const;
 
  private:
   static constexpr std::array kBucketSeconds = {0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0};

@@ -45,9 +45,9 @@ const Router::Route* Router::find_route(std::string_view path) {
 
 Router::Router(const ServerOptions& options, ModelText text, Deployment deployment)
     : options_(options),
-      deployment_(std::move(deployment)),
-      card_{options.defaults.model_name, deployment_.limits.context, std::time(nullptr)},
-      prompter_(std::move(text), deployment_.shape.vocabulary, options.template_arguments) {}
+      loading_(status_of(std::make_shared<Deployment>(std::move(deployment)), ClusterStatus::Member::State::loading)),
+      card_{options.defaults.model_name, loading_.deployment->limits.context, std::time(nullptr)},
+      prompter_(std::move(text), loading_.deployment->shape.vocabulary, options.template_arguments) {}
 
 void Router::open(Service& service) {
   log("Serving {} with a context of {} tokens; {}", card_.name, card_.context, prompter_.describe());
@@ -96,7 +96,9 @@ HttpResponse Router::refuse(const HttpRequest& request, int status, const std::s
 
 HttpResponse Router::generate(HttpRequest& request, const Route& route) {
   Translation translation = translate(route.dialect, std::exchange(request.body, {}), options_.defaults);
-  if (const Health now = health(); now.state != Health::State::ok) throw Unavailable(now.reason);
+  if (const Health now = health(); now.state != Health::State::ok && now.state != Health::State::recovering) {
+    throw Unavailable(now.reason);
+  }
   const Delivery::Client client{.has_left = request.client_has_left, .keep_alive = options_.keep_alive};
   const auto report = [this, request](const Delivery::Outcome& outcome) {
     if (outcome.first_token_s) metrics_.count_first_token(*outcome.first_token_s);
@@ -126,12 +128,12 @@ HttpResponse Router::show_health(const HttpRequest& /*request*/) {
 HttpResponse Router::show_metrics(const HttpRequest& /*request*/) {
   const Service* service = service_;
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-          .body = metrics_.render(service != nullptr ? service->counters() : Counters(),
+          .body = metrics_.render(service != nullptr ? service->counters() : Counters(), cluster_status(),
                                   health().state == Health::State::ok)};
 }
 
 HttpResponse Router::show_cluster(const HttpRequest& /*request*/) {
-  return {.body = describe_cluster(deployment_, card_, health())};
+  return {.body = describe_cluster(cluster_status(), card_, health())};
 }
 
 Health Router::health() const {
@@ -139,7 +141,14 @@ Health Router::health() const {
   if (service == nullptr) return {Health::State::loading, "the model is still loading; try again shortly"};
   if (is_draining_) return {Health::State::draining, "the server is shutting down"};
   const std::optional<std::string> outage = service->outage();
-  return outage ? Health{Health::State::failed, *outage} : Health{Health::State::ok};
+  if (outage) return {Health::State::failed, *outage};
+  const ClusterStatus cluster = service->status();
+  return {cluster.state == ClusterStatus::State::ready ? Health::State::ok : Health::State::recovering, cluster.reason};
+}
+
+ClusterStatus Router::cluster_status() const {
+  const Service* service = service_;
+  return service != nullptr ? service->status() : loading_;
 }
 
 HttpResponse Router::reject(const HttpRequest& request, const ApiError& error) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <string_view>
 
+#include "cluster/deployment.h"
 #include "server/descriptions.h"
 #include "server/http.h"
 #include "server/metrics.h"
@@ -36,13 +37,14 @@ class Router final : public HttpHandler {
   HttpResponse show_metrics(const HttpRequest& request);
   HttpResponse show_cluster(const HttpRequest& request);
 
+  ClusterStatus cluster_status() const;
   Health health() const;
   HttpResponse reject(const HttpRequest& request, const ApiError& error);
   HttpResponse with_common_headers(HttpResponse response, const HttpRequest& request) const;
   void record(const HttpRequest& request, int status, const std::string& summary);
 
   const ServerOptions& options_;
-  Deployment deployment_;
+  ClusterStatus loading_;
   ModelCard card_;
   Prompter prompter_;
   Metrics metrics_;

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstdlib>
+#include <tuple>
 
-#include "base/file.h"
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/platform.h"
 #include "server/router.h"
@@ -20,10 +20,8 @@ constexpr Seconds kPatienceWithClients{4};
 class StopSignal {
  public:
   StopSignal() {
-    std::array<int, 2> ends{};
-    if (::pipe(ends.data()) != 0) fail("cannot make a pipe: {}", system_error_text());
-    reader_ = Descriptor(ends[0]);
-    writer_ = Descriptor(ends[1]);
+    std::tie(reader_, writer_) = open_pipe();
+    if (reader_.number() < 0) fail("cannot make a pipe: {}", system_error_text());
     writer_number = writer_.number();
     handle_with([](int) {
       handle_with(SIG_DFL);

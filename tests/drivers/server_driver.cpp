@@ -171,7 +171,9 @@ class ScriptedService final : public Service {
 
   size_t context() const override { return deployment_.limits.context; }
   size_t vocabulary() const override { return deployment_.shape.vocabulary; }
-  const Deployment& deployment() const override { return deployment_; }
+  ClusterStatus status() const override {
+    return status_of(std::make_shared<Deployment>(deployment_), ClusterStatus::Member::State::ready);
+  }
   std::optional<std::string> outage() const override { return std::nullopt; }
   Counters counters() const override { return {.running_requests = exchange_.live_jobs}; }
 

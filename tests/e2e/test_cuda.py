@@ -8,7 +8,7 @@ import signal
 import numpy as np
 import pytest
 
-from cli import Run, error_of, json_of, logits_of, only_error, output_of, worst_error
+from cli import Run, error_of, json_of, logits_of, output_of, worst_error
 
 COMMON = {"vocab_size": 1000, "num_hidden_layers": 4, "hidden_size": 256, "max_position_embeddings": 1 << 16}
 # Wide enough for every tensor-core kernel. Tokens choose all experts, so rounding cannot change a route.
@@ -156,5 +156,6 @@ def test_a_lost_peer_is_named_and_leaves_the_gpu_usable(gpu, models, fault):
     with Run(*command, 60000, "--nodes", 2, "--device", "cuda,cpu", "--threads", 2) as running:
         running.wait_for_output()
         running.ranks(2)[1].send_signal(fault)
-        assert "rank 1" in only_error(running.finish())
+        running.wait_for_log(b"Ready again")
+        assert b"warning: rank 1" in running.log
     assert json_of(*command, 4, "-n", 1)["nodes"][0]["device"].startswith("cuda")

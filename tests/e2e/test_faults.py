@@ -1,4 +1,4 @@
-"""Damaged checkpoints, limits and dying processes: one error that names the cause, and nothing left running."""
+"""Damaged checkpoints, limits and dying processes: a message that names the cause, and nothing left running."""
 
 import ipaddress
 import os
@@ -191,47 +191,54 @@ def phases(endless, tmp_path):
     return Phases(endless, tmp_path)
 
 
-@pytest.mark.parametrize("rank", range(3))
-@pytest.mark.parametrize("transport", ["shm", "tcp"])
+def assert_goes_on(running, phase, warning):
+    """The first thing that goes wrong is named, and then the run is ready, for the first time or again."""
+    running.wait_for_log(b"Ready in" if phase == "loading" else b"Ready again")
+    assert re.search("warning: (.*)", running.log.decode())[1].startswith(warning), running.log
+    assert len(running.ranks(3)) == 3
+
+
+@pytest.mark.parametrize(("rank", "transport"), [(0, "shm"), (1, "tcp"), (2, "shm")])
 @pytest.mark.parametrize("layout", ["--tensor", "--pipeline"])
-@pytest.mark.parametrize("phase", ["loading", "prefill", "decode"])
+@pytest.mark.parametrize("phase", [pytest.param("loading", marks=pytest.mark.slow), "prefill", "decode"])
 def test_a_killed_rank(phases, phase, layout, transport, rank):
     with phases.start(phase, layout, "--transport", transport) as running:
         victim = phases.reach(phase, running, rank)
         victim.kill()
+        assert_goes_on(running, phase, f"rank {rank}: process {victim.pid} was killed by signal 9")
+
+
+def test_a_rank_that_is_killed_whenever_it_loads_ends_the_run(phases):
+    """As one does that the system finds too large."""
+    with Run("generate", *phases.arguments["loading"]) as running:
+        victims = []
+        for _ in range(3):
+            wait_until(lambda: set(running.processes()[1:]) - set(victims), "there is a new rank")
+            victims.append(running.processes()[-1])
+            victims[-1].kill()
         result = running.finish()
-    assert only_error(result).startswith(f"rank {rank}: process {victim.pid} was killed by signal 9")
-    assert ("Ready in" in result.stderr, result.stdout != "") == (phase != "loading", phase == "decode")
-
-
-@pytest.mark.parametrize("rank", range(3))
-def test_a_rank_killed_as_it_starts(phases, rank):
-    with phases.start("loading") as running:
-        victim = running.ranks(3)[rank]
-        victim.kill()
-        assert only_error(running.finish()).startswith(f"rank {rank}: process {victim.pid} was killed by signal 9")
+    assert result.returncode == 1 and f"error: rank 0: process {victims[-1].pid} was killed" in result.stderr
 
 
 def test_a_rank_killed_between_two_messages(tiny):
-    with Run("chat", "--model", tiny("llama").folder, "--nodes", 2) as chat:
+    command = ["chat", "--model", tiny("llama").folder, "--nodes", 2, "--precise", "-m", 8]
+    with Run(*command) as chat:
         chat.wait_until_ready()
-        chat.ranks(2)[1].terminate()
-        assert re.match(r"rank 1: process \d+ was killed by signal 15", only_error(chat.finish(b"Hello\n")))
+        chat.ranks(2)[1].kill()
+        result = chat.finish(b"Hello\n")
+    assert result.stdout == run(*command, stdin="Hello\n").stdout
+    assert re.search(r"warning: rank 1: process \d+ was killed by signal 9", result.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("phase", "flags"),
-    [
-        ("decode", "--tensor"),
-        pytest.param("prefill", "--pipeline --transport tcp", marks=pytest.mark.slow),
-        pytest.param("loading", "--tensor", marks=pytest.mark.slow),
-    ],
+    ("phase", "flags"), [("decode", "--tensor"), ("prefill", "--pipeline --transport tcp"), ("loading", "--tensor")]
 )
 def test_a_stopped_rank(phases, phase, flags):
     with phases.start(phase, *flags.split()) as running:
         victim = phases.reach(phase, running, 1)
         victim.suspend()
-        assert only_error(running.finish()) == f"rank 1: process {victim.pid} has not answered for 10 s"
+        assert_goes_on(running, phase, f"rank 1: process {victim.pid} has not answered for 5 s")
 
 
 @pytest.mark.slow
@@ -239,9 +246,11 @@ def test_a_run_that_is_suspended_as_a_whole_goes_on(phases):
     with phases.start("decode") as running:
         phases.reach("decode", running, 0)
         os.killpg(running.head.pid, signal.SIGSTOP)
-        time.sleep(12)  # Longer than a rank may be silent.
+        time.sleep(7)  # Longer than a rank may be silent.
         os.killpg(running.head.pid, signal.SIGCONT)
         running.wait_for_output(lambda output: len(output) > 5000)
+        running.head.kill()
+        assert "warning" not in running.finish().stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=signal.strsignal)

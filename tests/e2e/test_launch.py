@@ -103,6 +103,8 @@ def test_a_killed_node_gives_the_launcher_its_status(generate):
         running.wait_for_output()
         nodes = [process for process in running.processes() if process.cmdline()[1] == "node"]
         nodes[0].children()[0].kill()
+        running.wait_for_log(b"on 3 of 3 nodes")  # A rank alone is restarted.
+        nodes[0].kill()
         result = running.finish()
     assert result.returncode == 128 + signal.SIGKILL
     assert (

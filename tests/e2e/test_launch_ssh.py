@@ -164,12 +164,12 @@ def test_a_killed_launcher_leaves_nothing_on_the_hosts(hosts, generate):
     wait_until(lambda: not any(hosts.guests(host) for host in range(HOSTS)), "the hosts are idle")
 
 
-def test_the_failing_ranks_status_comes_back_through_ssh(hosts, generate):
+def test_the_failing_nodes_status_comes_back_through_ssh(hosts, generate):
     launcher = start_endless(hosts, generate)
-    yoke_process(hosts, 2, "rank").kill()
+    yoke_process(hosts, 2, "node").kill()
     _, log = launcher.communicate(timeout=HANG_GUARD_S)
     assert launcher.returncode == 128 + signal.SIGKILL
-    assert "[rank 2 (host2)] error: " in log
+    assert "warning: rank 2 (host2 at " in log
     assert log.endswith("error: rank 2 (host2) was killed by signal 9 (Killed)\n")
 
 

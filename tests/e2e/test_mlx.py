@@ -9,7 +9,7 @@ import pytest
 from mlx_device import has_mlx, require_mlx
 from tiny_models import END, VOCABULARY, forbid
 
-from cli import Run, error_of, json_of, logits_of, only_error, run
+from cli import Run, error_of, json_of, logits_of, run
 
 # Longer than every window and than the first size of the cache.
 TOKENS = random.Random(0).choices(range(VOCABULARY), k=340)
@@ -96,7 +96,7 @@ def test_the_ring_is_left_out_where_it_has_no_use(mlx, endless, layout):
 
 
 @pytest.mark.parametrize(("layout", "rank"), [("--tensor", 0), ("--tensor", 1), ("--pipeline", 0), ("--pipeline", 1)])
-def test_the_ring_is_on_loopback_and_a_killed_rank_gives_one_error(mlx, endless, layout, rank):
+def test_the_ring_is_on_loopback_and_a_killed_rank_is_named(mlx, endless, layout, rank):
     flags = ["--nodes", 2, layout, "--transport", "shm"]  # So any TCP connection is the ring's.
     with Run("generate", *endless, "-p", "a", "-m", 1_000_000, *mlx, *flags) as running:
         running.wait_for_output()
@@ -108,7 +108,8 @@ def test_the_ring_is_on_loopback_and_a_killed_rank_gives_one_error(mlx, endless,
             act()
             time.sleep(0.1)
         head.resume()
-        result = running.finish()
+        running.wait_for_log(b"Ready again")
+        log = running.log.decode()
     assert sockets == [("127.0.0.1", psutil.CONN_ESTABLISHED)] * 2
-    assert result.stderr.count("ring)") == 2
-    assert only_error(result).startswith(f"rank {rank}: process {victim.pid} was killed by signal 9")
+    assert log.count("ring)") == 2
+    assert f"warning: rank {rank}: process {victim.pid} was killed by signal 9" in log

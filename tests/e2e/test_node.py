@@ -10,6 +10,7 @@ import signal
 import socket
 import ssl
 import struct
+import time
 
 import psutil
 import pytest
@@ -169,15 +170,22 @@ def test_a_busy_node_and_then_a_killed_head(node, using, expected):
     assert not rank.is_running()
 
 
+def warning_of(head):
+    """Once the head has got over it."""
+    head.wait_for_log(b"Ready again")
+    return re.search("warning: (.*)", head.log.decode())[1]
+
+
 @pytest.mark.parametrize("layout", ["--tensor", "--pipeline"])
-def test_a_killed_rank_is_named_and_its_node_lives(node, using, expected, layout):
+def test_a_killed_rank_is_named_and_its_node_starts_another(node, using, layout):
     with Run(*ENDLESS_REPLY, *using(node, layout=layout)) as head:
         head.wait_for_output()
         (rank,) = node.ranks()
         rank.kill()
-        message = only_error(head.finish())
-    assert re.match(rf"rank 1 \(.* at {node.address}\): process {rank.pid} was killed by signal 9", message)
-    assert json_of(*SHORT_REPLY, *using(node))["tokens"] == expected
+        assert re.match(
+            rf"rank 1 \(.* at {node.address}\): process {rank.pid} was killed by signal 9", warning_of(head)
+        )
+        assert len(node.ranks()) == 1 and "done with the head" not in node.log()
 
 
 def test_a_killed_node_is_named_and_takes_its_rank_along(node, using):
@@ -185,16 +193,16 @@ def test_a_killed_node_is_named_and_takes_its_rank_along(node, using):
         head.wait_for_output()
         (rank,) = node.ranks()
         node.process.kill()
-        assert re.match(rf"rank 1 \(.* at {node.address}\): the node has ended", only_error(head.finish()))
+        assert re.match(rf"rank 1 \(.* at {node.address}\): the node has ended", warning_of(head))
     wait_until(lambda: not rank.is_running() or rank.status() == psutil.STATUS_ZOMBIE, "the rank has gone")
 
 
 @pytest.mark.slow
-def test_a_silent_node_ends_the_run(node, using):
+def test_a_silent_node_is_left_out(node, using):
     with Run(*ENDLESS_REPLY, *using(node)) as head:
         head.wait_for_output()
         node.process.send_signal(signal.SIGSTOP)
-        assert only_error(head.finish()).endswith(f"{node.address}): the node has not answered for 10 s")
+        assert warning_of(head).endswith(f"{node.address}): the node has not answered for 5 s")
 
 
 @pytest.mark.slow
@@ -210,7 +218,8 @@ def test_a_silent_head_loses_its_node_and_an_idle_one_keeps_it(tmp_path, key, no
             node.wait_for_log("the head was silent for 10 s")
             assert node.ranks() == []
             silent.head.send_signal(signal.SIGCONT)
-            assert "the node let go, as the head was silent" in only_error(silent.finish(b"Hello\n"))
+            result = silent.finish(b"Hello\n")
+            assert result.returncode == 0 and "on 2 of 2 nodes" in result.stderr, result.stderr
         assert idle.finish(b"Hello\n").returncode == 0
 
 
@@ -224,6 +233,13 @@ def test_a_launched_node_exits_with_its_ranks_status(tmp_path, using, expected):
     with launch() as node, Run(*ENDLESS_REPLY, *using(node)) as head:
         head.wait_for_output()
         node.ranks()[0].kill()
+        head.wait_for_log(b"on 2 of 2 nodes")
+        head.head.send_signal(signal.SIGSTOP)  # It does not have the next one started.
+        (rank,) = node.ranks()
+        rank.kill()
+        wait_until(lambda: not rank.is_running(), "the node has noticed")
+        time.sleep(0.1)
+        head.head.kill()
         assert node.process.wait(HANG_GUARD_S) == 128 + 9 and "was killed by signal 9" in node.log()
 
 
@@ -233,7 +249,7 @@ def test_a_launched_node_ends_with_its_standard_input(tmp_path, using):
         (rank,) = node.ranks()
         node.process.stdin.close()
         assert node.process.wait(HANG_GUARD_S) == 0 and not rank.is_running()
-        assert node.address in only_error(head.finish())
+        assert node.address in warning_of(head)
 
 
 def test_the_default_key_is_made_once_and_private(tmp_path, model, expected, monkeypatch):

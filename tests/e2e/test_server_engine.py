@@ -296,17 +296,14 @@ def test_a_full_queue_gives_429_and_draining_ends_what_takes_too_long(tmp_path):
         server.wait_for_exit()
 
 
-def test_health_and_the_cluster_report_a_lost_node(tmp_path):
+def test_health_and_the_cluster_report_a_fault(tmp_path):
     with serve(write_model(tmp_path), *TINY, "--nodes", 2, "--pipeline", "--max-context", 100_000) as server:
         cluster = server.json("/v1/cluster")
         assert [node["state"] for node in cluster["nodes"]] == ["ready", "ready"]
         assert cluster["plan"]["stages"] == [{"layers": [0, 1], "nodes": [0]}, {"layers": [1, 2], "nodes": [1]}]
         assert server.json("/health") == {"status": "ok"}
-        stream = server.send(PLAIN, ENDLESS).getresponse()
         server.ranks(2)[1].kill()
-        assert "rank 1" in events_in(stream.read())[-1]["error"]["message"]
-        assert "rank 1" in server.json("/health", status=503)["reason"]
-        assert "rank 1" in server.json(PLAIN, {"prompt": "Hello"}, 503)["error"]["message"]
-        assert [node["state"] for node in server.json("/v1/cluster")["nodes"]] == ["unused", "lost"]
-        assert server.metric("up") == 0
+        wait_until(lambda: server.metric("recoveries_total") == 1, "the idle server has recovered")
+        assert server.json("/health") == {"status": "ok"}
+        assert server.json("/v1/cluster")["faults"][0]["message"].startswith("rank 1: process")
         server.stop()

@@ -1,7 +1,10 @@
 #include "cluster/network/node_client.h"
 
+#include <sys/socket.h>
+
+#include <future>
+
 #include "base/clock.h"
-#include "base/platform.h"
 #include "cluster/messages.h"
 #include "cluster/network/tls.h"
 
@@ -24,7 +27,24 @@ Reply NodeClient::ask(const NodeRequest& request) {
 }
 
 NodeClient::NodeClient(const Route& route, const ClusterKey& key, std::chrono::milliseconds time_to_connect) {
-  open(connect_to(route.front(), time_to_connect), key);
+  follow(connect_to(route.front(), time_to_connect), route, key);
+}
+
+NodeClient NodeClient::within(Seconds patience, const Route& route, const ClusterKey& key) {
+  const auto end = Clock::now() + patience;
+  const Descriptor socket = connect_to(route.front(), std::chrono::ceil<std::chrono::milliseconds>(patience));
+  NodeClient client;
+  std::future<void> following = std::async(std::launch::async, [&] { client.follow(duplicate(socket), route, key); });
+  if (following.wait_until(end) != std::future_status::ready) {
+    shutdown(socket.number(), SHUT_RDWR);
+    fail("it did not answer in {:g} s", patience.count());
+  }
+  following.get();
+  return client;
+}
+
+void NodeClient::follow(Descriptor socket, const Route& route, const ClusterKey& key) {
+  open(std::move(socket), key);
   for (size_t hop = 1; hop < route.size(); ++hop) {
     ask<Accepted>(PassOn{route[hop]});
     open(duplicate(channel_->socket()), key);
@@ -58,9 +78,9 @@ double NodeClient::measure_bytes_per_second() {
   }
 }
 
-std::unique_ptr<Channel> NodeClient::claim() && {
-  ask<Accepted>(Claim{host_name()});
-  return std::move(channel_);
+NodeLease NodeClient::claim(const Claim& claim) && {
+  Claimed node = ask<Claimed>(claim);
+  return {std::move(channel_), std::move(node)};
 }
 
 }  // namespace yoke

@@ -6,7 +6,7 @@
 //   head: Padding           node: Accepted, so that the head can time the link
 //   head: AskNeighbours     node: Neighbours
 //   head: PassOn            node: Accepted, and from then on the socket, without this TLS, leads to the other node
-//   head: Claim             node: Accepted, and from then on the channel leads to a rank; see cluster/messages.h
+//   head: Claim             node: Claimed, and from then on the channel leads to a rank; see cluster/messages.h
 //
 // To any of them the node may answer with a Refusal.
 #pragma once
@@ -45,8 +45,12 @@ struct PassOn {
 
 struct Claim {
   std::string head;  // Its machine's name.
+  // Random. A Claim with the ticket of the one being served takes over its rank, as after the loss of a cable.
+  std::string ticket;
+  std::string node_id;  // Unless this is empty, any other node refuses.
+  double deadline_s = 0;
 
-  void fields(auto& visit) { visit(head); }
+  void fields(auto& visit) { visit(head, ticket, node_id, deadline_s); }
 };
 
 struct Introduction {
@@ -68,6 +72,14 @@ struct Accepted {
   void fields(auto& /*visit*/) {}
 };
 
+struct Claimed {
+  std::string id;  // These two are as in an Introduction.
+  std::vector<Endpoint> endpoints;
+  bool is_taken_over = false;  // Or else the rank is new.
+
+  void fields(auto& visit) { visit(id, endpoints, is_taken_over); }
+};
+
 struct Refusal {
   std::string reason;
   bool is_unreachable = false;  // The node to pass on to, from this one.
@@ -76,7 +88,7 @@ struct Refusal {
 };
 
 using NodeRequest = std::variant<AskIntroduction, Padding, AskNeighbours, PassOn, Claim>;
-using NodeReply = std::variant<Introduction, Neighbours, Accepted, Refusal>;
+using NodeReply = std::variant<Introduction, Neighbours, Accepted, Refusal, Claimed>;
 
 std::string encode(const NodeRequest& request);
 std::string encode(const NodeReply& reply);

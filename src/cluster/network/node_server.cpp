@@ -115,9 +115,7 @@ void NodeServer::answer_requests(Channel& channel, const std::string& address) {
   for (std::string bytes; channel.receive(bytes, kTimeBetweenRequests) == Channel::Status::received;) {
     try {
       const NodeRequest request = decode_node_request(bytes);
-      if (const auto* claim = std::get_if<Claim>(&request)) {
-        return serve_head(channel, fmt::format("{} ({})", claim->head, address));
-      }
+      if (const auto* claim = std::get_if<Claim>(&request)) return serve_head(channel, *claim, address);
       if (const auto* passing = std::get_if<PassOn>(&request)) return pass_on(channel, passing->node);
       if (const auto* asking = std::get_if<AskIntroduction>(&request)) {
         reply(channel, introduce(asking->device));
@@ -135,9 +133,9 @@ void NodeServer::answer_requests(Channel& channel, const std::string& address) {
 
 // A head that has just finished or died may still have a rank here, and much memory takes a while to free.
 void NodeServer::await_idleness(std::unique_lock<std::mutex>& lock) {
-  const auto is_idle = [this] { return head_.empty(); };
+  const auto is_idle = [this] { return rank_ == nullptr; };
   constexpr std::chrono::milliseconds kTimeToNotice{500};
-  if (!released_.wait_for(lock, kTimeToNotice, is_idle) && has_head_left_) {
+  if (!released_.wait_for(lock, kTimeToNotice, is_idle) && rank_->has_head_left()) {
     released_.wait_for(lock, kSilenceLimit - kTimeToLeave, is_idle);
   }
 }
@@ -163,28 +161,36 @@ void NodeServer::pass_on(Channel& channel, const Endpoint& node) const {
   join_sockets(channel.socket(), onward, kTimeBetweenRequests);
 }
 
-void NodeServer::serve_head(Channel& channel, const std::string& head) {
+void NodeServer::serve_head(Channel& channel, const Claim& claim, const std::string& address) {
+  if (!claim.node_id.empty() && claim.node_id != id_) fail("it is another node, or has been started again");
+  if (!(claim.deadline_s > 0 && claim.deadline_s < 1e6)) fail("a control message is malformed");
+  const std::string head = fmt::format("{} ({})", claim.head, address);
+  std::vector<Endpoint> endpoints = reachable_endpoints(endpoint_);
   std::unique_lock lock(mutex_);
-  await_idleness(lock);
-  if (!head_.empty()) throw Error(describe_busy_node(head_));
-  if (is_done_) fail("it has served its one head");
+  const bool takes_over = rank_ && !claim.ticket.empty() && claim.ticket == ticket_ && rank_->pass_to(channel);
+  if (!takes_over) {
+    await_idleness(lock);
+    if (rank_) throw Error(describe_busy_node(head_));
+    if (is_done_) fail("it has served its one head");
+    ticket_ = claim.ticket;
+    rank_ = std::make_shared<HostedRank>(channel, options_.rank_program, options_.store, Seconds(claim.deadline_s));
+  }
   head_ = head;
-  has_head_left_ = false;
+  const std::shared_ptr<HostedRank> rank = rank_;
   lock.unlock();
 
-  if (!options_.serves_once) log("serving the head on {}", head);
-  reply(channel, Accepted());
-  RankOutcome outcome;
-  try {
-    outcome = host_rank(channel, options_.rank_program, options_.store, has_head_left_);
-  } catch (const std::exception& error) {
-    outcome = {1, error.what()};
+  if (!options_.serves_once) log("serving the head on {}{}", head, takes_over ? " over a new connection" : "");
+  reply(channel, Claimed{id_, std::move(endpoints), takes_over});
+  std::optional<RankOutcome> outcome = rank->serve(channel);
+  if (!outcome) return;
+  if (!options_.serves_once) {
+    log("done with the head on {}{}", head, outcome->status == 0 ? "" : ": " + outcome->problem);
   }
-  if (!options_.serves_once) log("done with the head on {}{}", head, outcome.status == 0 ? "" : ": " + outcome.problem);
 
   lock.lock();
+  rank_.reset();
   head_.clear();
-  outcome_ = std::move(outcome);
+  outcome_ = *std::move(outcome);
   is_done_ = options_.serves_once;
   released_.notify_all();
 }

@@ -47,7 +47,7 @@ class NodeServer {
   void answer_requests(Channel& channel, const std::string& address);
   Introduction introduce(const std::string& device);
   void pass_on(Channel& channel, const Endpoint& node) const;
-  void serve_head(Channel& channel, const std::string& head);
+  void serve_head(Channel& channel, const Claim& claim, const std::string& address);
   void await_idleness(std::unique_lock<std::mutex>& lock);
   void close_connections();
 
@@ -59,9 +59,10 @@ class NodeServer {
 
   std::mutex mutex_;
   std::condition_variable released_;
-  std::string head_;  // Whom we serve, if anyone.
+  std::shared_ptr<HostedRank> rank_;  // Null unless we serve a head.
+  std::string head_, ticket_;
   RankOutcome outcome_;
-  std::atomic<bool> has_head_left_ = false, is_done_ = false;
+  std::atomic<bool> is_done_ = false;
 
   std::list<Connection> connections_;  // Oldest first.
 };

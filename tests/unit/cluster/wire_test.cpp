@@ -29,14 +29,15 @@ const Step kStep{{FreeSequence{2}, AssignPages{1, PagePool::window, 3, {9, 4}, t
                    true,
                    3}}};
 
-const std::vector<HeadMessage> kHeadMessages = {
-    kLoad,         Connect{{"", "\0\xFF"s}}, kStep, Step(), AskReport(), Join{1, 2, Transport::tcp, 60, true, {"eth0"}},
-    Parcel{"abc"}, Measure{{4, 64}}};
+const std::vector<HeadMessage> kHeadMessages = {kLoad,         Connect{{"", "\0\xFF"s}},
+                                                kStep,         Step(),
+                                                AskReport(),   Join{1, 2, Transport::tcp, 60, true, {"eth0"}, 5},
+                                                Parcel{"abc"}, Measure{{4, 64}}};
 const std::vector<RankMessage> kRankMessages = {Joining{"\0\xFF"s},
                                                 Report{"cpu", "shm", 1ULL << 40, 2, 3},
                                                 StepResult{{kNoToken, 7}, {-1.5F}, {{-2, {{7, -2}}}}, {"\0"s}},
                                                 Heartbeat(),
-                                                Failure{"why", true},
+                                                Failure{"why", FaultKind::crash},
                                                 Joined{{{1, {{"tcp"}}, {}, {2}}}, {"note"}},
                                                 Measurements{{{1, 2}}, {0.5}}};
 
@@ -70,13 +71,13 @@ TEST(Wire, TheOtherMessagesSurvive) {
               FieldsAre(ElementsAre(kNoToken, 7), ElementsAre(-1.5F),
                         ElementsAre(FieldsAre(-2, ElementsAre(Pair(7, -2)))), ElementsAre("\0"s)));
   EXPECT_TRUE(std::holds_alternative<Heartbeat>(again(3)));
-  EXPECT_THAT(std::get<Failure>(again(4)), FieldsAre("why", true));
+  EXPECT_THAT(std::get<Failure>(again(4)), FieldsAre("why", FaultKind::crash));
   EXPECT_THAT(std::get<Join>(decode_head_message(encode(kHeadMessages[5]))),
-              FieldsAre(1, 2, Transport::tcp, 60, true, ElementsAre("eth0")));
+              FieldsAre(1, 2, Transport::tcp, 60, true, ElementsAre("eth0"), 5));
 }
 
 TEST(Wire, TheBytesAreAsDocumented) {
-  EXPECT_EQ(encode(RankMessage(Failure{"why", true})),
+  EXPECT_EQ(encode(RankMessage(Failure{"why", FaultKind::crash})),
             char{kControlProtocolVersion} + "\0\0\0\4\3\0\0\0\0\0\0\0why\1"s);
 }
 

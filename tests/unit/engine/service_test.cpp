@@ -280,25 +280,26 @@ void kill_a_rank() {
   fail("found no rank");
 }
 
-TEST_P(ServedOnce, ALostRankIsAnOutageWhetherIdleOrBusy) {
+TEST_P(ServedOnce, ALostRankIsAPauseWhetherIdleOrBusy) {
   if (!std::filesystem::exists("/proc/thread-self/children")) GTEST_SKIP() << "this kernel does not list children";
   start();
+  const Tokens expected = collect(*service->submit(request_for({2}, 30))).tokens;
   kill_a_rank();
-  for (const auto begin = Clock::now(); !service->outage() && Clock::now() - begin < kPatience;) {
+  for (const auto begin = Clock::now(); service->status().recoveries == 0 && Clock::now() - begin < kPatience;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
-  EXPECT_THROW(service->submit(request_for({1})), Unavailable);
+  EXPECT_EQ(service->status().recoveries, 1);
 
-  start();
   const auto gate = std::make_shared<Gate>();
-  const auto running = service->submit({.prompt = {1}, .constraint = gate});
+  const auto running = service->submit({.prompt = {2}, .max_tokens = 30, .constraint = gate});
   gate->is_reached.wait(false);
-  const auto queued = service->submit(request_for({2}));
+  const auto queued = service->submit(request_for({2}, 30));
   kill_a_rank();
   gate->open();
-  EXPECT_FAILURE(collect(*running), "killed");
-  EXPECT_FAILURE(collect(*queued), "killed");
-  EXPECT_TRUE(service->outage());
+  EXPECT_EQ(collect(*running).tokens, expected);
+  EXPECT_EQ(collect(*queued).tokens, expected);
+  EXPECT_EQ(service->status().recent_faults.size(), 2);
+  EXPECT_FALSE(service->outage());
 }
 
 TEST_P(ServedOnce, AnotherSplitDoesNotReadTheCache) {
