@@ -137,6 +137,7 @@ void Cluster::plan_again() {
     try {
       deployment_ = plan_over(present, keeps_shares);
       planned_for_ = describe_membership();
+      for (const std::string& line : deployment_.summary) log_line(line);
       return;
     } catch (const Error& error) {
       problem = error.what();
