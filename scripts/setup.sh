@@ -142,7 +142,7 @@ conda_file= pip_file= subdir= toolchain=
 case "$#:${1:-}" in
   1:build) conda_file=environment.yml ;;
   1:test) conda_file=environment-test.yml pip_file=tests/requirements.txt ;;
-  1:lint | 1:portable) conda_file=environment-$1.yml ;;
+  1:lint | 1:portable | 1:fuzz) conda_file=environment-$1.yml ;;
   1:arm) conda_file=environment-arm.yml subdir=linux-aarch64 ;;
   1:mlx | 1:xgrammar) ;;
   1:xgrammar-libcxx)
@@ -150,7 +150,7 @@ case "$#:${1:-}" in
     export CCC_OVERRIDE_OPTIONS="#O0" # Only tests use it, so clang need not spend minutes optimising.
     ;;
   *)
-    echo "usage: scripts/setup.sh build|test|lint|mlx|xgrammar|portable|arm|xgrammar-libcxx" >&2
+    echo "usage: scripts/setup.sh build|test|lint|mlx|xgrammar|portable|arm|fuzz|xgrammar-libcxx" >&2
     exit 2
     ;;
 esac

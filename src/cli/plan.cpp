@@ -25,11 +25,11 @@ ModelSource locate_config(const std::string& model, bool random_weights) {
 }
 
 // Lengths of 0 become the usual ones, or as much as a short context allows.
-Job fitted_to_context(Job job, size_t usual_prompt, size_t context) {
+PlannedJob fitted_to_context(PlannedJob job, size_t usual_prompt, size_t context) {
   const size_t half = std::max<size_t>(context / 2, 1);
   if (job.prompt_tokens == 0) job.prompt_tokens = std::min(usual_prompt, half);
   const size_t room = context - std::min(job.prompt_tokens, context) + 1;  // The last token is never read.
-  if (job.generated_tokens == 0) job.generated_tokens = std::min(Job().generated_tokens, room);
+  if (job.generated_tokens == 0) job.generated_tokens = std::min(PlannedJob().generated_tokens, room);
   if (job.prompt_tokens > context || job.generated_tokens > room) {
     fail("a prompt of {} tokens and a reply of {} pass the model's context of {}; lower -p or -g", job.prompt_tokens,
          job.generated_tokens, context);
@@ -62,7 +62,7 @@ void refuse_flags_of_real_nodes(const NodeFlags& nodes, const ClusterOptions& op
 
 void run_plan(const Arguments& arguments) {
   Flags flags("plan", "Predicts the speed and memory of each layout and names the best, from a model's config alone.");
-  Job job{.prompt_tokens = 0, .generated_tokens = 0};
+  PlannedJob job{.prompt_tokens = 0, .generated_tokens = 0};
   std::string model = kDefaultModel, cluster;
   bool json = false, random_weights = false, trust_remote_code = false;
   size_t cables = 0;
@@ -96,7 +96,7 @@ void run_plan(const Arguments& arguments) {
   if (is_live) options = machines.options_with_nodes();
   Wishes wishes = wishes_of(options, {.step_tokens = machines.step_tokens()});
   if (machines.wants_a_stage_for_each_node()) wishes.stages = Wishes::kStageForEachNode;
-  job = fitted_to_context(job, is_live ? wishes.most_step_tokens : Job().prompt_tokens, family->shape().context);
+  job = fitted_to_context(job, is_live ? wishes.most_step_tokens : PlannedJob().prompt_tokens, family->shape().context);
 
   if (is_live) calibrate(options.nodes, build_program(*family, *weights, {.layers = work.layers()}), options);
   Hardware hardware = is_live ? hardware_for(options) : read_hardware(cluster, machines.nodes().named_count());

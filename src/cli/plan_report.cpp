@@ -118,7 +118,7 @@ const NodeSpeed& speed_in_company(const NodeModel& node) {
 
 }  // namespace
 
-std::string plan_as_text(const Choice& choice, const Hardware& hardware, const Job& job) {
+std::string plan_as_text(const Choice& choice, const Hardware& hardware, const PlannedJob& job) {
   const std::string candidates = fmt::format("{} of {} tokens, and {} generated\n\n{}\n",
                                              job.batch == 1 ? "A prompt" : fmt::format("{} prompts", job.batch),
                                              job.prompt_tokens, job.generated_tokens, candidate_table(choice));
@@ -127,7 +127,7 @@ std::string plan_as_text(const Choice& choice, const Hardware& hardware, const J
                      fmt::join(sentences_of(choice.reason), "\n"), rank_table(choice.best(), hardware));
 }
 
-Json plan_as_json(const Choice& choice, const Hardware& hardware, const Job& job) {
+Json plan_as_json(const Choice& choice, const Hardware& hardware, const PlannedJob& job) {
   Json candidates = Json::array();
   for (const Candidate& candidate : choice.candidates) candidates.push_back(candidate_as_json(candidate, hardware));
   return {{"prompt_tokens", job.prompt_tokens},

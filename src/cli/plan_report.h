@@ -8,8 +8,8 @@
 
 namespace yoke::cli {
 
-std::string plan_as_text(const Choice& choice, const Hardware& hardware, const Job& job);
-Json plan_as_json(const Choice& choice, const Hardware& hardware, const Job& job);
+std::string plan_as_text(const Choice& choice, const Hardware& hardware, const PlannedJob& job);
+Json plan_as_json(const Choice& choice, const Hardware& hardware, const PlannedJob& job);
 
 // What was measured of the nodes, each beside the others of its machine, and of their links.
 std::string speeds_as_text(const Hardware& hardware);

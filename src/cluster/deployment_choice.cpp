@@ -17,9 +17,9 @@ constexpr uint64_t kTinyModelBytes = 16'000'000, kSmallModelBytes = 2'000'000'00
 constexpr size_t kUsualContext = 16384;
 
 // A typical prompt is taken to be as long as the chunk that the devices prefer, since faster ones get longer prompts.
-Job job_of(const ClusterOptions& options, const Workload& workload, size_t model_context) {
+PlannedJob job_of(const ClusterOptions& options, const Workload& workload, size_t model_context) {
   const size_t context = workload.max_context == 0 ? model_context : std::min(model_context, workload.max_context);
-  Job job;
+  PlannedJob job;
   job.prompt_tokens = std::min(options.prompt_tokens != 0 ? options.prompt_tokens : workload.preferred_step_tokens,
                                options.prompt_tokens != 0 ? context : divide_up(context, 2));
   job.generated_tokens = std::min(options.generated_tokens != 0 ? options.generated_tokens : job.generated_tokens,
@@ -71,7 +71,7 @@ Wishes wishes_of(const ClusterOptions& options, const Workload& workload) {
 Planning plan_for(ModelWork& model, const ClusterOptions& options, const Workload& workload) {
   Planning planning{hardware_for(options), job_of(options, workload, model.shape().context)};
   const Wishes wishes = wishes_of(options, workload);
-  for (Job& job = planning.job;; job.context = std::max(job.needed_context() / 4, kPageTokens)) {
+  for (PlannedJob& job = planning.job;; job.context = std::max(job.needed_context() / 4, kPageTokens)) {
     planning.choice = choose_plan(model, planning.hardware, job, wishes);
     if (planning.choice.fits() || job.needed_context() <= kPageTokens) return planning;
   }

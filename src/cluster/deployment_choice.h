@@ -25,7 +25,7 @@ Wishes wishes_of(const ClusterOptions& options, const Workload& workload);
 // The planner's choice with as much room for context as is usually wanted, or with less if that does not fit.
 struct Planning {
   Hardware hardware;
-  Job job;
+  PlannedJob job;
   Choice choice;
 };
 Planning plan_for(ModelWork& model, const ClusterOptions& options, const Workload& workload);

@@ -1,6 +1,6 @@
 // The control protocol between the head and a rank.
 //
-//   head: Join        rank: Joining
+//   head: Join        rank: Listening
 //   head: Connect     rank: Joined
 //   head: Load        rank: Report, once it is ready. Before that, a remote rank and the head exchange Parcels
 //   head: Halt        rank: Halted, having dropped its work and left its Group. Then it may Join again
@@ -83,7 +83,7 @@ struct Measure {
   void fields(auto& visit) { visit(sum_bytes); }
 };
 
-struct Joining {
+struct Listening {
   std::string address;
 
   void fields(auto& visit) { visit(address); }
@@ -136,7 +136,7 @@ struct Failure {
 
 using HeadMessage =
     std::variant<Load, Connect, Step, AskReport, Heartbeat, Parcel, Join, Measure, Calibrate, Halt, Resume>;
-using RankMessage = std::variant<Joining, Report, StepResult, Heartbeat, Failure, Parcel, Joined, Measurements,
+using RankMessage = std::variant<Listening, Report, StepResult, Heartbeat, Failure, Parcel, Joined, Measurements,
                                  Calibrated, Halted, Pulse>;
 
 // A message is the protocol's version, the index of its kind and its fields.

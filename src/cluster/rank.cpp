@@ -109,7 +109,7 @@ class Rank {
                   .hints = join.hints,
                   .fault_deadline = Seconds(join.fault_deadline_s)});
     stage_ = Stage::joining;
-    reply(Joining{group_.address()});
+    reply(Listening{group_.address()});
   }
 
   void handle(const Connect& connect) {

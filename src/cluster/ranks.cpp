@@ -25,7 +25,7 @@ std::vector<Joined> Ranks::join(std::span<const Node> nodes, Transport transport
                     options_.deadline.count()});
   }
   Connect connect;
-  for (Joining& joining : await_all<Joining>()) connect.addresses.push_back(std::move(joining.address));
+  for (Listening& rank : await_all<Listening>()) connect.addresses.push_back(std::move(rank.address));
   broadcast(connect);
   return await_all<Joined>();
 }

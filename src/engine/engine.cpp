@@ -43,9 +43,6 @@ void Engine::keep_on_disk(std::filesystem::path folder, uint64_t most_bytes) {
 
 void Engine::open_cache_folder() {
   if (cache_folder_.empty()) return;
-  if (!scheduler_.cache().traits().shares_pages) {
-    return log("warning: the mlx device cannot save its cache, so {} is not used", cache_folder_.string());
-  }
   scheduler_.keep_on_disk(
       disk_cache_options(deployment(), cluster_.first_reports(), cache_folder_, cache_folder_bytes_));
 }

@@ -28,7 +28,7 @@ void keep_better(Candidate& holder, Candidate challenger) {
 class StageCosts {
  public:
   StageCosts(const Problem& problem, const Placement& placement, size_t stage) {
-    const Job& job = problem.job;
+    const PlannedJob& job = problem.job;
     const size_t stages = placement.plan.stages.size(), groups = std::min(job.batch, stages);
     const StageTimer timer(problem.model, problem.hardware, placement, stage);
     const size_t chunk = std::min(placement.step_tokens, job.prompt_tokens), first = (job.prompt_tokens - chunk) / 2;

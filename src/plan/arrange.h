@@ -12,7 +12,7 @@ inline constexpr double kTie = 1.02;
 struct Problem {
   ModelWork& model;
   const Hardware& hardware;
-  const Job& job;
+  const PlannedJob& job;
   const Wishes& wishes;
   std::vector<double> speeds;  // For each node, in jobs per second if it had memory enough.
 };

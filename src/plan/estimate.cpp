@@ -15,7 +15,7 @@ constexpr size_t kTimedChunksPerStage = 4, kFewestTimedChunks = 16;
 
 class Pipeline {
  public:
-  Pipeline(ModelWork& model, const Hardware& hardware, const Placement& placement, const Job& job)
+  Pipeline(ModelWork& model, const Hardware& hardware, const Placement& placement, const PlannedJob& job)
       : model_(model), hardware_(hardware), placement_(placement), job_(job) {
     const std::vector<Plan::Stage>& stages = placement.plan.stages;
     for (size_t stage = 0; stage < stages.size(); ++stage) {
@@ -166,7 +166,7 @@ class Pipeline {
   const ModelWork& model_;
   const Hardware& hardware_;
   const Placement& placement_;
-  const Job& job_;
+  const PlannedJob& job_;
   std::vector<Stage> stages_;
 };
 
@@ -195,7 +195,7 @@ bool Estimate::fits() const {
   return std::ranges::all_of(memory, [](const RankMemory& rank) { return rank.pool_need <= rank.available; });
 }
 
-Estimate estimate(ModelWork& model, const Hardware& hardware, const Placement& placement, const Job& job) {
+Estimate estimate(ModelWork& model, const Hardware& hardware, const Placement& placement, const PlannedJob& job) {
   const Pipeline pipeline(model, hardware, placement, job);
   Estimate result{.prefill = pipeline.prefill(), .decode = pipeline.decode(), .memory = pipeline.memory()};
   result.ttft_s = result.prefill.total();

@@ -12,7 +12,7 @@
 namespace yoke {
 
 // The requests to plan for: `batch` prompts are read, and then all decode together, as in `yoke benchmark`.
-struct Job {
+struct PlannedJob {
   size_t prompt_tokens = 512, generated_tokens = 128, batch = 1;
   size_t context = 0;  // The tokens that each sequence must have room for; 0 for the prompt and the reply.
   // Whether one chunk's exchanges hide behind another's compute. yoke's do not; this shows what it would gain.
@@ -84,6 +84,6 @@ struct Estimate {
   bool fits() const;
 };
 
-Estimate estimate(ModelWork& model, const Hardware& hardware, const Placement& placement, const Job& job);
+Estimate estimate(ModelWork& model, const Hardware& hardware, const Placement& placement, const PlannedJob& job);
 
 }  // namespace yoke

@@ -17,7 +17,7 @@ std::string shortage(const Problem& problem, const Candidate& candidate) {
   const size_t rank = candidate.estimate.fullest_rank(), node = candidate.placement.nodes[rank];
   const RankMemory& memory = candidate.estimate.memory[rank];
   const bool is_alone = memory.pool_need == memory.total();
-  const Job& job = problem.job;
+  const PlannedJob& job = problem.job;
   return fmt::format("{} {} {} for weights and a context of {} tokens{}, and the memory is {}",
                      problem.hardware.label(node), is_alone ? "needs" : "and the nodes that share its memory need",
                      format_byte_size(memory.pool_need), job.needed_context(),

@@ -41,7 +41,7 @@ struct Choice {
 };
 
 // Throws UsageError for wishes that cannot be met on this hardware.
-Choice choose_plan(ModelWork& model, const Hardware& hardware, const Job& job, const Wishes& wishes = {});
+Choice choose_plan(ModelWork& model, const Hardware& hardware, const PlannedJob& job, const Wishes& wishes = {});
 
 // Those of a Choice::reason, to print one to a line.
 std::vector<std::string> sentences_of(const std::string& reason);

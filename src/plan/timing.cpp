@@ -157,7 +157,7 @@ double tokens_of_a_picked_expert(double chance, double tokens) {
   return chance * tokens / (1 - std::pow(1 - std::min(chance, 1.0), tokens));
 }
 
-StepShape prefill_step(const Job& job, Range tokens) {
+StepShape prefill_step(const PlannedJob& job, Range tokens) {
   const size_t prompt = job.prompt_tokens, new_tokens = std::min(tokens.size(), prompt);
   return {.sequences = real(tokens.size()) / real(new_tokens),
           .position = real(std::min(tokens.begin % prompt, prompt - new_tokens)),
@@ -165,7 +165,7 @@ StepShape prefill_step(const Job& job, Range tokens) {
           .outputs = real(tokens.end / prompt - tokens.begin / prompt)};
 }
 
-StepShape decode_step(const Job& job, size_t groups) {
+StepShape decode_step(const PlannedJob& job, size_t groups) {
   const double sequences = real(job.batch) / real(groups);
   return {sequences, real(job.prompt_tokens + job.generated_tokens / 2), 1, sequences};
 }

@@ -17,9 +17,9 @@ struct StepShape {
 };
 
 // The Step that reads `tokens` of the job's prompts, counted through all of them.
-StepShape prefill_step(const Job& job, Range tokens);
+StepShape prefill_step(const PlannedJob& job, Range tokens);
 // The Step halfway through the replies, for one of the groups that the sequences form in a pipeline.
-StepShape decode_step(const Job& job, size_t groups);
+StepShape decode_step(const PlannedJob& job, size_t groups);
 
 // The mean, over the experts that get any, if each of `tokens` picks each expert with this chance.
 double tokens_of_a_picked_expert(double chance, double tokens);

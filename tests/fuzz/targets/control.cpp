@@ -32,7 +32,7 @@ void use(const Load& load) {
 }
 
 void use(const Step& step) {
-  static Group& alone = *new Group(GroupOptions{});  // It lasts as long as the process.
+  static Group alone{GroupOptions{}};
   kLimits.check(step);
   size_t rows = 0;
   for (const SequenceStep& sequence : step.sequences) rows += sequence.output_rows();

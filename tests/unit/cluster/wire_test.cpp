@@ -33,7 +33,7 @@ const std::vector<HeadMessage> kHeadMessages = {kLoad,         Connect{{"", "\0\
                                                 kStep,         Step(),
                                                 AskReport(),   Join{1, 2, Transport::tcp, 60, true, {"eth0"}, 5},
                                                 Parcel{"abc"}, Measure{{4, 64}}};
-const std::vector<RankMessage> kRankMessages = {Joining{"\0\xFF"s},
+const std::vector<RankMessage> kRankMessages = {Listening{"\0\xFF"s},
                                                 Report{"cpu", "shm", 1ULL << 40, 2, 3},
                                                 StepResult{{kNoToken, 7}, {-1.5F}, {{-2, {{7, -2}}}}, {"\0"s}},
                                                 Heartbeat(),
@@ -65,7 +65,7 @@ TEST(Wire, TheOtherMessagesSurvive) {
   const auto again = [](size_t index) { return decode_rank_message(encode(kRankMessages[index])); };
   EXPECT_THAT(std::get<Connect>(decode_head_message(encode(kHeadMessages[1]))), FieldsAre(ElementsAre("", "\0\xFF"s)));
   EXPECT_TRUE(std::holds_alternative<AskReport>(decode_head_message(encode(kHeadMessages[4]))));
-  EXPECT_THAT(std::get<Joining>(again(0)), FieldsAre("\0\xFF"s));
+  EXPECT_THAT(std::get<Listening>(again(0)), FieldsAre("\0\xFF"s));
   EXPECT_THAT(std::get<Report>(again(1)), FieldsAre("cpu", "shm", 1ULL << 40, 2, 3, testing::_));
   EXPECT_THAT(std::get<StepResult>(again(2)),
               FieldsAre(ElementsAre(kNoToken, 7), ElementsAre(-1.5F),

@@ -17,7 +17,7 @@ testing::Matcher<double> near(double expected, double tolerance = 1e-9) {
 }
 
 TEST(Estimate, MemoryIsThatOfEachRanksWholeProgram) {
-  const Job job{.prompt_tokens = 100, .generated_tokens = 30, .batch = 2};
+  const PlannedJob job{.prompt_tokens = 100, .generated_tokens = 30, .batch = 2};
   for (const std::string& config : tiny_configs()) {
     PlannedModel model(config);
     for (const Layout& layout : {Layout{}, Layout{3, 1, {3, 1, 2}}, Layout{2, 2}, Layout{5, 2}}) {
@@ -67,7 +67,7 @@ TEST(Estimate, APipelineOverlapsChunksAndSequencesButNotOneSequencesTokens) {
   speed.attention_flops_per_s = kEndless;
   const Hardware hardware = like_nodes(2, speed);
   const auto speed_up = [&](size_t chunks) {
-    const Job job{chunks * 512};
+    const PlannedJob job{chunks * 512};
     return model.estimated(hardware, {}, job).ttft_s / model.estimated(hardware, {2, 2}, job).ttft_s;
   };
   EXPECT_THAT(speed_up(1), near(1));
@@ -85,7 +85,7 @@ TEST(Estimate, APipelineOverlapsChunksAndSequencesButNotOneSequencesTokens) {
 TEST(Estimate, ExchangesAreDirectWhenSmallAndByPiecesWhenLarge) {
   constexpr double kSums = 57, kRow = 4096;
   PlannedModel model("qwen3-0.6b"), precise("qwen3-0.6b", {}, true);
-  const Job job{512};
+  const PlannedJob job{512};
   const Estimate waits = model.estimated(like_nodes(4, kInstant, {1e-3, 1e-4, 0, kEndless}), {4}, job);
   EXPECT_THAT(waits.decode.total(), near((kSums + 1) * 1.2e-3));
   EXPECT_THAT(waits.ttft_s, near((2 * kSums + 1) * 1.2e-3));

@@ -14,7 +14,7 @@ struct PlannedModel : RandomModel {
       : RandomModel(builtin_shape_config(name).value_or(name)), work(*model, *weights, layers, precise) {}
 
   // Of a layout on the first nodes.
-  Estimate estimated(const Hardware& hardware, const Layout& layout, const Job& job, size_t chunk = 512) {
+  Estimate estimated(const Hardware& hardware, const Layout& layout, const PlannedJob& job, size_t chunk = 512) {
     Placement placement{.plan = work.plan_by_bytes(layout), .step_tokens = chunk};
     for (size_t node = 0; node < layout.nodes; ++node) placement.nodes.push_back(node);
     return estimate(work, hardware, placement, job);

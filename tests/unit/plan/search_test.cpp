@@ -22,7 +22,7 @@ class Search : public testing::Test {
 
   PlannedModel model{"qwen3.8-27b"};  // 53.8 GB.
   Hardware hardware = like_nodes(2, kFast, kThunderbolt);
-  Job job{.prompt_tokens = 4096, .generated_tokens = 128};
+  PlannedJob job{.prompt_tokens = 4096, .generated_tokens = 128};
 };
 
 TEST_F(Search, ASlowLinkTurnsTensorIntoPipeline) {
@@ -110,7 +110,7 @@ TEST_F(Search, MixedLayoutsCanBeRuledOut) {
 
 TEST_F(Search, NoCutOrShareIsMuchBetterThanTheChosenOne) {
   hardware.nodes[1].speed = {.read_bytes_per_s = 250e9, .matmul_flops_per_s = 12e12};
-  for (const Job& each : {Job{128, 512}, Job{4096, 128}, Job{32768, 16}, Job{512, 256, 8}}) {
+  for (const PlannedJob& each : {PlannedJob{128, 512}, PlannedJob{4096, 128}, PlannedJob{32768, 16}, PlannedJob{512, 256, 8}}) {
     job = each;
     for (const size_t stages : {1, 2}) {
       const Candidate best = choose({.stages = stages}).best();
@@ -128,7 +128,7 @@ TEST_F(Search, NoCutOrShareIsMuchBetterThanTheChosenOne) {
 TEST(SearchWithExperts, SplitOnesSuitDecodeAndWholeOnesLongPrompts) {
   PlannedModel muse("muse-spark-open", Range{1, 5});
   const Hardware hardware = like_nodes(4, kFast, kThunderbolt);
-  const auto placement = [&](const Job& job, ExpertPlacement named = ExpertPlacement::automatic) {
+  const auto placement = [&](const PlannedJob& job, ExpertPlacement named = ExpertPlacement::automatic) {
     return choose_plan(muse.work, hardware, job, {.stages = 1, .experts = named}).best().placement.plan.experts;
   };
   EXPECT_EQ(placement({64, 1024}), ExpertPlacement::split);
