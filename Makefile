@@ -61,7 +61,9 @@ test-full:
 ifeq ($(shell uname -sm),Linux x86_64)
 	$(MAKE) test-portable
 	$(MAKE) test-arm
+	$(MAKE) fuzz
 endif
+	$(MAKE) soak
 
 fuzz: configure setup-test
 	$(PYTHON) scripts/fuzz.py
