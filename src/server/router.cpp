@@ -91,7 +91,10 @@ HttpResponse Router::answer(HttpRequest request) {
 }
 
 HttpResponse Router::refuse(const HttpRequest& request, int status, const std::string& reason) {
-  return reject(request, {status, status == 413 ? "request_too_large" : "invalid_request", reason});
+  const char* const code = status == 413   ? "request_too_large"
+                           : status == 429 ? "rate_limit_exceeded"
+                                           : "invalid_request";
+  return reject(request, {status, code, reason});
 }
 
 HttpResponse Router::generate(HttpRequest& request, const Route& route) {

@@ -191,6 +191,7 @@ def test_bodies_have_a_limit_in_all_which_spares_small_ones(server):
         wait_until(lambda: unread_bytes(server.port) == 0, "the server holds the bodies")
         refused = server.fetch(CHAT, large)
         assert (refused.status, refused.headers["retry-after"]) == (429, "1") and b"256 MiB" in refused.body
+        assert json.loads(refused.body)["error"]["code"] == "rate_limit_exceeded"
         assert server.json(CHAT, {"messages": HELLO})
     wait_until(lambda: server.read_log().count(" 400: ") == 8, "the stalled requests have ended")
     assert server.json(CHAT, large)
