@@ -21,73 +21,93 @@ std::span<Value> scratch(std::vector<Value>& buffer, size_t count) {
 }  // namespace
 
 template <class Outgoing, class Incoming>
-void Collectives::exchange(Range team, Purpose purpose, Outgoing outgoing, Incoming incoming) {
-  const size_t self = links_.rank() - team.begin;
-  requests_.clear();
+void Collectives::post(Outgoing outgoing, Incoming incoming) {
   // Sending first is quickest: nothing is read before the wait, so the receives are in time. Each member starts with
   // its successor, so that they do not all queue at the same rank.
-  for (size_t step = 1; step < team.size(); ++step) {
-    const size_t member = (self + step) % team.size();
+  for (size_t step = 1; step < team_.size(); ++step) {
+    const size_t member = (self() + step) % team_.size();
     requests_.push_back(
-        links_.start_send(team.begin + member, Topic::collectives, purpose, std::as_bytes(outgoing(member))));
+        links_.start_send(team_.begin + member, Topic::collectives, purpose_, std::as_bytes(outgoing(member))));
   }
-  for (size_t member = 0; member < team.size(); ++member) {
-    if (member == self) continue;
-    requests_.push_back(links_.start_receive(team.begin + member, Topic::collectives, purpose,
+  for (size_t member = 0; member < team_.size(); ++member) {
+    if (member == self()) continue;
+    requests_.push_back(links_.start_receive(team_.begin + member, Topic::collectives, purpose_,
                                              std::as_writable_bytes(incoming(member))));
   }
-  links_.wait(requests_);
-}
-
-template <class Value, class Piece>
-void Collectives::reduce(Range team, Purpose purpose, Piece piece, std::vector<Value>& inbox) {
-  const size_t self = links_.rank() - team.begin;
-  const std::span<Value> own = piece(self);
-  const std::span<Value> rows = scratch(inbox, team.size() * own.size());
-  exchange(team, purpose, piece, [&](size_t member) { return rows.subspan(member * own.size(), own.size()); });
-  sum_rows(rows.data(), team.size(), self, own);
-}
-
-template <class Piece>
-void Collectives::gather(Range team, Purpose purpose, Piece piece) {
-  exchange(team, purpose, [&](size_t /*member*/) { return piece(links_.rank() - team.begin); }, piece);
 }
 
 template <class Value>
-void Collectives::sum_by_pieces(Range team, Purpose purpose, std::span<Value> values, std::vector<Value>& inbox) {
-  const auto piece = [&](size_t member) {
-    const Range range = even_piece(values.size(), member, team.size());
-    return values.subspan(range.begin, range.size());
-  };
-  reduce(team, purpose, piece, inbox);
-  gather(team, purpose, piece);
+std::span<Value> Collectives::piece_of(std::span<Value> values, size_t member) const {
+  if (round_ == Round::all_terms) return values;
+  const Range range = even_piece(values.size(), member, team_.size());
+  return values.subspan(range.begin, range.size());
 }
 
-void Collectives::all_sum(Range team, std::span<float> values, SumPrecision precision) {
+template <class Value>
+void Collectives::post_terms(std::span<Value> values, std::vector<Value>& inbox) {
+  const size_t count = piece_of(values, self()).size();
+  const std::span<Value> rows = scratch(inbox, team_.size() * count);
+  post([&](size_t member) { return piece_of(values, member); },
+       [&](size_t member) { return rows.subspan(member * count, count); });
+}
+
+template <class Value>
+void Collectives::add_terms(std::span<Value> values, const std::vector<Value>& inbox) {
+  const std::span<Value> own = piece_of(values, self());
+  sum_rows(inbox.data(), team_.size(), self(), own);
+  round_ = round_ == Round::all_terms ? Round::none : Round::pieces;
+  if (round_ == Round::none) return;
+  post([&](size_t /*member*/) { return own; }, [&](size_t member) { return piece_of(values, member); });
+}
+
+void Collectives::start_sum(Range team, std::span<float> values, SumPrecision precision) {
   require_member(team);
   if (team.size() == 1) return;
-  const Purpose exact{Operation::exact_sum, values.size_bytes()};
-  if (values.size_bytes() <= kLargestDirectSum) {
-    reduce(team, exact, [&](size_t /*member*/) { return values; }, fp32_inbox_);
-  } else if (precision == SumPrecision::exact) {
-    sum_by_pieces(team, exact, values, fp32_inbox_);
-  } else {
-    // Even the piece that stays here is rounded, so a sum does not depend on which member made it.
-    const std::span<uint16_t> rounded = scratch(rounded_, values.size());
-    round_to_bf16(values, rounded.data());
-    sum_by_pieces(team, {Operation::bf16_sum, values.size_bytes()}, rounded, bf16_inbox_);
-    widen_from_bf16(rounded.data(), values);
-  }
+  const bool is_direct = values.size_bytes() <= kLargestDirectSum;
+  const bool is_exact = is_direct || precision == SumPrecision::exact;
+  team_ = team, values_ = values, round_ = is_direct ? Round::all_terms : Round::terms_of_pieces;
+  purpose_ = {is_exact ? Operation::exact_sum : Operation::bf16_sum, values.size_bytes()};
+  if (is_exact) return post_terms(values, fp32_inbox_);
+  // Even the piece that stays here is rounded, so a sum does not depend on which member made it.
+  const std::span<uint16_t> rounded = scratch(rounded_, values.size());
+  round_to_bf16(values, rounded.data());
+  post_terms(rounded, bf16_inbox_);
 }
 
-void Collectives::all_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets) {
+void Collectives::start_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets) {
   require_member(team);
   if (offsets.size() != team.size() + 1 || !std::ranges::is_sorted(offsets) || offsets.back() > bytes.size()) {
     fail("an all-gather was given offsets {}, expected {} that rise to at most {}", offsets, team.size() + 1,
          bytes.size());
   }
-  gather(team, {Operation::gather, offsets.back() - offsets.front()},
-         [&](size_t member) { return bytes.subspan(offsets[member], offsets[member + 1] - offsets[member]); });
+  team_ = team, round_ = Round::pieces, purpose_ = {Operation::gather, offsets.back() - offsets.front()};
+  const auto piece = [&](size_t member) {
+    return bytes.subspan(offsets[member], offsets[member + 1] - offsets[member]);
+  };
+  post([&](size_t /*member*/) { return piece(self()); }, piece);
+}
+
+void Collectives::end_round() {
+  requests_.clear();
+  if (round_ == Round::pieces) {
+    if (rounds()) widen_from_bf16(rounded_.data(), values_);
+    round_ = Round::none;
+  } else if (rounds()) {
+    add_terms(std::span(rounded_).first(values_.size()), bf16_inbox_);
+  } else {
+    add_terms(values_, fp32_inbox_);
+  }
+}
+
+void Collectives::advance() {
+  for (; round_ != Round::none; end_round()) {
+    links_.test(requests_);
+    if (!requests_.empty()) return;
+  }
+}
+
+void Collectives::finish() {
+  for (; round_ != Round::none; end_round()) links_.wait(requests_);
 }
 
 void Collectives::require_member(Range team) {

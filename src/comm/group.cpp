@@ -9,10 +9,15 @@ namespace {
 
 Topic topic_of(Lane lane) { return lane == Lane::activations ? Topic::activations : Topic::samples; }
 
+Exchange sum_of(std::span<const float> values, SumPrecision precision) {
+  return {precision == SumPrecision::exact ? Exchange::Kind::exact_sum : Exchange::Kind::rounded_sum, 0,
+          values.size_bytes()};
+}
+
 }  // namespace
 
 struct Group::State {
-  explicit State(const GroupOptions& options) : links(options) {}
+  explicit State(const GroupOptions& options) : links(options), posted(4 * options.size) {}
 
   // `start` starts the message and returns its Request.
   Request post(Exchange::Kind kind, size_t peer, size_t bytes, auto start) {
@@ -23,10 +28,26 @@ struct Group::State {
     return request;
   }
 
+  // The log gets the posting of such a collective, and later what is left to wait for.
+  void start(Exchange exchange, auto start_collective) {
+    finish();
+    const ExchangeLog::Timer timer(log, {Exchange::Kind::post, 0, exchange.bytes});
+    start_collective();
+    under_way = exchange;
+  }
+
+  void finish() {
+    if (!under_way) return;
+    const ExchangeLog::Timer timer(log, *under_way);
+    under_way.reset();
+    collectives.finish();
+  }
+
   Links links;
   Collectives collectives{links};
   ExchangeLog log;
-  std::vector<Exchange> posted;  // By slot.
+  std::vector<Exchange> posted;  // By slot. A collective takes two for each peer, and a message may get any of those.
+  std::optional<Exchange> under_way;
   std::vector<Gather>* gathers = nullptr;
 };
 
@@ -69,18 +90,33 @@ void Group::wait(Request request) {
 }
 
 void Group::all_sum(Range team, std::span<float> values, SumPrecision precision) {
-  const auto kind = precision == SumPrecision::exact ? Exchange::Kind::exact_sum : Exchange::Kind::rounded_sum;
-  const ExchangeLog::Timer timer(state_->log, {kind, 0, values.size_bytes()});
-  state_->collectives.all_sum(team, values, precision);
+  finish();
+  const ExchangeLog::Timer timer(state_->log, sum_of(values, precision));
+  state_->collectives.start_sum(team, values, precision);
+  state_->collectives.finish();
 }
 
 void Group::all_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets) {
+  finish();
   const ExchangeLog::Timer timer(state_->log, {Exchange::Kind::gather, 0, bytes.size()});
   if (state_->gathers != nullptr) {
     state_->gathers->push_back({team, {bytes.begin(), bytes.end()}, {offsets.begin(), offsets.end()}});
   }
-  state_->collectives.all_gather(team, bytes, offsets);
+  state_->collectives.start_gather(team, bytes, offsets);
+  state_->collectives.finish();
 }
+
+void Group::start_all_sum(Range team, std::span<float> values, SumPrecision precision) {
+  state_->start(sum_of(values, precision), [&] { state_->collectives.start_sum(team, values, precision); });
+}
+
+void Group::start_all_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets) {
+  state_->start({Exchange::Kind::gather, 0, bytes.size()},
+                [&] { state_->collectives.start_gather(team, bytes, offsets); });
+}
+
+void Group::advance() { state_->collectives.advance(); }
+void Group::finish() { state_->finish(); }
 
 void Group::note_gathers_in(std::vector<Gather>* gathers) { state_->gathers = gathers; }
 

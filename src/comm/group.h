@@ -90,6 +90,14 @@ class Group {
   // beforehand, and has all of them afterwards.
   void all_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets);
 
+  // The same two, left under way while the caller computes. Their memory must stay valid until finish(), with which
+  // any later collective also begins. Members need not agree on which form they call.
+  void start_all_sum(Range team, std::span<float> values, SumPrecision precision);
+  void start_all_gather(Range team, std::span<std::byte> bytes, std::span<const size_t> offsets);
+  // Moves the data of the collective that is under way, if any, without waiting. Call it about every millisecond.
+  void advance();
+  void finish();
+
   // Ranks that make their back ends first tell each other about themselves, in gathers. One that keeps its back end
   // for a new group of the same ranks says the same again.
   struct Gather {

@@ -112,6 +112,12 @@ void Links::wait(std::span<const Request> requests) {
   count(moves_);
 }
 
+void Links::test(std::vector<Request>& requests) {
+  require_intact();
+  drain();
+  std::erase_if(requests, [&](Request request) { return try_finish(request); });
+}
+
 void Links::note_long_wait(std::span<const Request> requests) {
   GroupActivity::Wait wait;
   for (const Request request : requests) {

@@ -48,6 +48,8 @@ class Links {
   Request start_send(size_t peer, Topic topic, Purpose purpose, std::span<const std::byte> bytes);
   Request start_receive(size_t peer, Topic topic, Purpose purpose, std::span<std::byte> bytes);
   void wait(std::span<const Request> requests);
+  // Moves what can move now, and removes the requests that have ended.
+  void test(std::vector<Request>& requests);
 
   void cancel() { cancelled_ = true; }
   GroupActivity activity() const;

@@ -140,7 +140,7 @@ class Pipeline {
       const bool is_last_stage = stage + 1 == stages_.size();
       const bool works_alone = is_only || (is_first && stage == 0) || (is_last && is_last_stage);
       TimeSpent time = stages_[stage].timer.time(stages_[stage].counts, step, !works_alone);
-      if (job_.overlaps_exchanges && !is_first) time = overlapped(time);
+      if ((job_.overlaps_exchanges && !is_first) || is_halved(step)) time = overlapped(time);
       Progress& own = progress[stage];
       own.busy.add(time);
       own.free_at = now = std::max(now, own.free_at) + time.total();
@@ -154,6 +154,15 @@ class Pipeline {
       if (blocks) own.free_at = now, own.busy.add(message), progress[stage + 1].busy.add(message);
     }
     return now;
+  }
+
+  bool is_halved(const StepShape& step) const {
+    const auto halves_alike = [&](size_t node) {
+      const NodeModel &own = hardware_.nodes[node], &first = hardware_.nodes[placement_.nodes[0]];
+      return own.halves_steps && own.arithmetic == first.arithmetic;
+    };
+    return stages_.size() == 1 && std::ranges::all_of(placement_.nodes, halves_alike) &&
+           step.tokens() >= static_cast<double>(model_.fewest_tokens_to_halve());
   }
 
   // The longer of computing and exchanging.

@@ -15,7 +15,7 @@ namespace yoke {
 struct PlannedJob {
   size_t prompt_tokens = 512, generated_tokens = 128, batch = 1;
   size_t context = 0;  // The tokens that each sequence must have room for; 0 for the prompt and the reply.
-  // Whether one chunk's exchanges hide behind another's compute. yoke's do not; this shows what it would gain.
+  // What if one chunk's exchanges hid behind another's compute on every device. See also NodeModel::halves_steps.
   bool overlaps_exchanges = false;
 
   size_t needed_context() const { return context != 0 ? context : prompt_tokens + generated_tokens; }

@@ -63,9 +63,10 @@ struct NodeModel {
   std::optional<NodeSpeed> crowded_speed;
   // The part of the time that other work leaves it, which its speeds already allow for. Its team waits out the rest.
   double availability = 1;
-  double wake_s = 0;         // What it loses in getting back to work when another stage hands over.
-  std::string arithmetic;    // A team whose members differ in this shares its choice of experts, in one more exchange.
-  bool is_required = false;  // Whether every plan must use it.
+  double wake_s = 0;          // What it loses in getting back to work when another stage hands over.
+  std::string arithmetic;     // A team whose members differ in this shares its choice of experts, in one more exchange.
+  bool halves_steps = false;  // See program/halves.h.
+  bool is_required = false;   // Whether every plan must use it.
 };
 
 // Between two nodes, the same in both directions at once.

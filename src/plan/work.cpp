@@ -5,6 +5,7 @@
 
 #include "program/arena.h"
 #include "program/cost.h"
+#include "program/halves.h"
 
 namespace yoke {
 namespace {
@@ -222,6 +223,18 @@ size_t ModelWork::expert_width() const {
     }
   }
   return 0;
+}
+
+size_t ModelWork::fewest_tokens_to_halve() const {
+  size_t fewest = yoke::fewest_tokens_to_halve();
+  for (const std::vector<Work>& part : undivided_.parts) {
+    for (const Stretch& stretch : part.front().stretches) {
+      for (const ExpertWork& experts : stretch.experts) {
+        fewest = std::max(fewest, yoke::fewest_tokens_to_halve(experts.all, experts.chosen));
+      }
+    }
+  }
+  return fewest;
 }
 
 std::vector<WeightFormat> ModelWork::formats() const {

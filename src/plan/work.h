@@ -107,6 +107,7 @@ class ModelWork {
   std::vector<size_t> count_parts(Range layers, bool is_first, bool is_last) const;
   // The intermediate width of an expert; 0 without experts.
   size_t expert_width() const;
+  size_t fewest_tokens_to_halve() const;  // See program/halves.h.
   // Of the matrices that are multiplied, each once.
   std::vector<WeightFormat> formats() const;
 

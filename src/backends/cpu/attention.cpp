@@ -54,6 +54,7 @@ class AttentionLayer {
         const Task task = make_task(sequence, Range{first, std::min(first + block_tokens_, tokens)}.shifted(first_row),
                                     index / blocks);
         run_piece(task, piece, splits, worker.scratch);
+        worker.advance_exchange();
       }
       tasks_before += blocks * kv_heads_;
       first_row += tokens;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "backends/cpu/exchanger.h"
 #include "backends/cpu/page_store.h"
 #include "backends/cpu/products.h"
 #include "program/backend.h"
@@ -19,6 +20,7 @@ struct Compilation {
   const BackendOptions options;
   const Kernels& kernels;
   Group& group;
+  Exchanger exchanger{group, program.share.team};
   ThreadPool pool;
   const PackedMatrices matrices;
   const Multiplier multiplier;
@@ -26,7 +28,6 @@ struct Compilation {
   Schedule schedule;
   Batch batch;
   std::map<RotationId, Buffer*> rotation_tables;
-  uint64_t expert_bytes_sent = 0;
 
   size_t most_rows(Rows rows) const {
     return rows == Rows::tokens ? options.limits.tokens : options.limits.output_rows;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "backends/cpu/compilation.h"
+#include "program/halves.h"
 
 namespace yoke {
 namespace cpu {
@@ -59,10 +60,13 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(const Program& program, const WeightSource& weights, const BackendOptions& options, const Kernels& kernels,
              Group& group)
-      : compiled_(program, weights, options, kernels, group), work_([this](size_t thread) { work(thread); }) {
+      : compiled_(program, weights, options, kernels, group),
+        work_([this](size_t thread) { work(thread); }),
+        fewest_to_halve_(fewest_tokens_to_halve(program)),
+        halves_{Batch(options.limits), Batch(options.limits)} {
     compile_operations(compiled_);
     compiled_.pages.allocate();
-    compiled_.schedule.allocate(options.threads);
+    compiled_.schedule.allocate(options.threads, options.limits.tokens >= fewest_to_halve_);
   }
 
   std::string description() const override {
@@ -70,12 +74,18 @@ class CpuBackend final : public Backend {
     return fmt::format("cpu ({}, {} thread{})", compiled_.kernels.name, threads, threads == 1 ? "" : "s");
   }
 
-  uint64_t expert_bytes_sent() const override { return compiled_.expert_bytes_sent; }
+  uint64_t expert_bytes_sent() const override { return compiled_.exchanger.expert_bytes_sent(); }
 
   void run(const Step& step, StepResult& result) override {
     result.clear();
     compiled_.pages.prepare(step, result);
     compiled_.batch.begin(step, result);
+    is_halved_ = compiled_.batch.rows.size() >= fewest_to_halve_;
+    compiled_.exchanger.set_overlapping(is_halved_);
+    if (is_halved_) {
+      half_steps_ = halve(step);
+      for (size_t half = 0; half < halves_.size(); ++half) halves_[half].begin(half_steps_[half], result);
+    }
     compiled_.pool.run(work_);
   }
 
@@ -83,11 +93,16 @@ class CpuBackend final : public Backend {
   void work(size_t thread) {
     compiled_.pages.move_bytes(*compiled_.batch.step, *compiled_.batch.result, thread, compiled_.pool.size());
     compiled_.pool.barrier(thread);
-    compiled_.schedule.run(compiled_.batch, compiled_.pool, thread);
+    if (!is_halved_) return compiled_.schedule.run(compiled_.batch, compiled_.pool, thread);
+    compiled_.schedule.run_halves(halves_, compiled_.batch, compiled_.exchanger, compiled_.pool, thread);
   }
 
   Compilation compiled_;
   ThreadPool::Work work_;
+  size_t fewest_to_halve_;
+  bool is_halved_ = false;
+  std::array<Step, 2> half_steps_;
+  std::array<Batch, 2> halves_;
 };
 
 }  // namespace

@@ -17,12 +17,9 @@ std::span<float> whole(const Compilation& c, Value value) {
 
 void compile(Compilation& c, const op::AllSum& sum) {
   const bool exact = c.options.precise || sum.cargo == op::Cargo::choices;
-  c.schedule.add_lone_task(c.program[sum.in].rows, {c[sum.in], c[sum.out]}, [&c, sum, exact] {
-    const uint64_t sent_before = c.group.bytes_sent();
+  c.schedule.add_exchange(c.program[sum.in].rows, {c[sum.in], c[sum.out]}, [&c, sum, exact] {
     std::ranges::copy(whole(c, sum.in), whole(c, sum.out).begin());
-    c.group.all_sum(c.program.share.team, whole(c, sum.out),
-                    exact ? SumPrecision::exact : SumPrecision::bf16_when_large);
-    if (sum.cargo == op::Cargo::expert_outputs) c.expert_bytes_sent += c.group.bytes_sent() - sent_before;
+    c.exchanger.all_sum(whole(c, sum.out), exact ? SumPrecision::exact : SumPrecision::bf16_when_large, sum.cargo);
   });
 }
 
@@ -38,11 +35,11 @@ void compile(Compilation& c, const op::AllGather& gather) {
   }
   Buffer* parts = &c.schedule.new_buffer(c.most_rows(type.rows), type.width * sizeof(float));  // [member][row][column]
   std::vector<size_t> offsets(gather.offsets.size());
-  c.schedule.add_lone_task(type.rows, {c[gather.in], parts}, [&c, &gather, type, parts, offsets]() mutable {
+  c.schedule.add_exchange(type.rows, {c[gather.in], parts}, [&c, &gather, type, parts, offsets]() mutable {
     const size_t rows = c.batch.count(type.rows);
     for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = rows * gather.offsets[i] * sizeof(float);
     std::ranges::copy(std::as_bytes(whole(c, gather.in)), parts->data + offsets[c.program.share.member()]);
-    c.group.all_gather(c.program.share.team, {parts->data, offsets.back()}, offsets);
+    c.exchanger.all_gather({parts->data, offsets.back()}, offsets);
   });
   Buffer* out = c[gather.out];
   c.schedule.add_row_task(type.rows, {parts, out}, [&c, &gather, type, parts, out](size_t row, const Worker&) {
@@ -72,6 +69,7 @@ void compile(Compilation& c, const op::Receive& receive) {
 void compile(Compilation& c, const op::Sample& sample) {
   const auto sampler = std::make_shared<Sampler>(c.group, c.program.share, sample.offsets, c.options.limits);
   c.schedule.add_lone_task(Rows::outputs, {c[sample.logits]}, [&c, sampler, logits = sample.logits] {
+    c.exchanger.finish();
     sampler->run(*c.batch.step, whole(c, logits), *c.batch.result);
   });
 }

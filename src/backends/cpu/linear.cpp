@@ -27,7 +27,7 @@ void compile(Compilation& c, std::span<const op::Linear> linears) {
     const size_t tokens = c.batch.count(rows);
     state->input.set(row, in->row(row), tokens);
     // Written only when they change, so that in decode the other threads keep their cached copies.
-    if (row != 0 || state->jobs[0].tokens == tokens) return;
+    if (row != 0 || (state->jobs[0].tokens == tokens && state->jobs[0].out == state->outputs[0]->row(0))) return;
     for (size_t i = 0; i < state->jobs.size(); ++i) {
       state->jobs[i].tokens = tokens;
       state->jobs[i].out = state->outputs[i]->row(0);

@@ -157,6 +157,7 @@ void Multiplier::run_blocked(std::span<const ProductJob> jobs, const Worker& wor
       const size_t token = (piece - before) % blocking.token_blocks * blocking.tokens;
       run_block(job, blocking, {tile, std::min(tile + blocking.tiles, job.matrix->tiles)},
                 {token, std::min(token + blocking.tokens, job.tokens)}, worker.scratch);
+      worker.advance_exchange();
     }
     before = end;
   }

@@ -2,7 +2,13 @@
 
 #include <algorithm>
 
+#include "backends/cpu/exchanger.h"
+
 namespace yoke::cpu {
+
+void Worker::advance_exchange() const {
+  if (exchanger != nullptr) exchanger->advance();
+}
 
 Buffer& Schedule::new_buffer(size_t rows, size_t row_bytes) {
   return buffers_.emplace_back(Buffer{{round_up(rows * row_bytes, kCacheLine)}, row_bytes});
@@ -31,30 +37,63 @@ void Schedule::add_lone_task(Rows rows, const std::vector<Buffer*>& buffers, std
   });
 }
 
-void Schedule::allocate(size_t threads) {
+void Schedule::add_exchange(Rows rows, const std::vector<Buffer*>& buffers, std::function<void()> task) {
+  add_lone_task(rows, buffers, std::move(task));
+  phases_.back().is_exchange = true;
+}
+
+void Schedule::allocate(size_t threads, bool may_halve) {
   std::vector<Tenancy*> all(buffers_.size());
   std::ranges::transform(buffers_, all.begin(), [](Buffer& buffer) { return &buffer; });
-  buffer_memory_ = Mapping(assign_offsets(std::move(all)));
-  for (Buffer& buffer : buffers_) buffer.data = buffer_memory_.data() + buffer.offset;
+  const size_t bytes = assign_offsets(std::move(all));
+  buffer_memory_ = {Mapping(bytes), Mapping(may_halve ? bytes : 0)};
+  point_buffers_at(buffer_memory_[0]);
   scratch_memory_ = Mapping(threads * scratch_bytes_);
+}
+
+void Schedule::point_buffers_at(const Mapping& memory) {
+  for (Buffer& buffer : buffers_) buffer.data = memory.data() + buffer.offset;
+}
+
+void Schedule::run(const Phase& phase, const Batch& batch, const Worker& worker) {
+  const size_t rows = batch.count(phase.rows), threads = worker.pool.size();
+  if (rows == 0) return;
+  if (phase.task) {
+    phase.task(worker);
+  } else {
+    // Rounding up gives a lone row to thread 0, which also exchanges it.
+    const size_t end = divide_up(rows * (worker.index + 1), threads);
+    for (size_t row = divide_up(rows * worker.index, threads); row < end; ++row) {
+      for (const RowTask& task : phase.row_tasks) task(row, worker);
+    }
+  }
+  worker.pool.barrier(worker.index);
 }
 
 void Schedule::run(const Batch& batch, ThreadPool& pool, size_t thread) const {
   const Worker worker{pool, thread, scratch_memory_.data() + thread * scratch_bytes_};
-  for (const Phase& phase : phases_) {
-    const size_t rows = batch.count(phase.rows);
-    if (rows == 0) continue;
-    if (phase.task) {
-      phase.task(worker);
-    } else {
-      // Rounding up gives a lone row to thread 0, which also exchanges it.
-      const size_t end = divide_up(rows * (thread + 1), pool.size());
-      for (size_t row = divide_up(rows * thread, pool.size()); row < end; ++row) {
-        for (const RowTask& task : phase.row_tasks) task(row, worker);
+  for (const Phase& phase : phases_) run(phase, batch, worker);
+}
+
+void Schedule::run_halves(const std::array<Batch, 2>& halves, Batch& current, Exchanger& exchanger, ThreadPool& pool,
+                          size_t thread) {
+  const bool leads = thread == 0;
+  const Worker worker{pool, thread, scratch_memory_.data() + thread * scratch_bytes_, leads ? &exchanger : nullptr};
+  for (auto first = phases_.begin(); first != phases_.end();) {
+    const auto exchange = std::find_if(first, phases_.end(), [](const Phase& phase) { return phase.is_exchange; });
+    for (size_t half = 0; half < halves.size(); ++half) {
+      if (leads) current = halves[half], point_buffers_at(buffer_memory_[half]);
+      pool.barrier(thread);
+      for (auto phase = first; phase != exchange; ++phase) {
+        run(*phase, halves[half], worker);
+        worker.advance_exchange();
       }
+      if (leads) exchanger.finish();  // The other half's.
+      if (exchange != phases_.end()) run(*exchange, halves[half], worker);
     }
-    pool.barrier(thread);
+    first = exchange == phases_.end() ? exchange : exchange + 1;
   }
+  if (leads) exchanger.finish(), point_buffers_at(buffer_memory_[0]);
 }
 
 }  // namespace yoke::cpu

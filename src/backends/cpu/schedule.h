@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <vector>
@@ -11,11 +12,17 @@
 
 namespace yoke::cpu {
 
+class Exchanger;
+
 // One thread's view of the pool.
 struct Worker {
   ThreadPool& pool;
   size_t index;
-  std::byte* scratch;  // Its own, aligned to a cache line, and good for one task.
+  std::byte* scratch;              // Its own, aligned to a cache line, and good for one task.
+  Exchanger* exchanger = nullptr;  // Thread 0's, in a halved Step.
+
+  // Keeps the other half's exchange moving. A long task calls it between its pieces of work.
+  void advance_exchange() const;
 };
 
 // Memory for a value or a temporary. Its address is known only once the schedule is complete.
@@ -45,24 +52,34 @@ class Schedule {
   void add_pool_task(Rows rows, const std::vector<Buffer*>& buffers, Task task);
   // Runs on thread 0 alone, which owns the Group.
   void add_lone_task(Rows rows, const std::vector<Buffer*>& buffers, std::function<void()> task);
+  // The same, for a task that ends by calling the Exchanger.
+  void add_exchange(Rows rows, const std::vector<Buffer*>& buffers, std::function<void()> task);
 
-  void allocate(size_t threads);
+  void allocate(size_t threads, bool may_halve);
   // To be called on every thread of the pool.
   void run(const Batch& batch, ThreadPool& pool, size_t thread) const;
+  // Likewise. The halves take turns, each as far as its next exchange, and each with buffers of its own. `current`,
+  // which the tasks read, is set to the one whose turn it is.
+  void run_halves(const std::array<Batch, 2>& halves, Batch& current, Exchanger& exchanger, ThreadPool& pool,
+                  size_t thread);
 
  private:
   struct Phase {
     Rows rows;
     std::vector<RowTask> row_tasks;
     Task task;
+    bool is_exchange = false;
   };
 
+  static void run(const Phase& phase, const Batch& batch, const Worker& worker);
+  void point_buffers_at(const Mapping& memory);
   void use_in_last_phase(const std::vector<Buffer*>& buffers);
 
   std::vector<Phase> phases_;
   std::deque<Buffer> buffers_;
   size_t scratch_bytes_ = 0;
-  Mapping buffer_memory_, scratch_memory_;
+  std::array<Mapping, 2> buffer_memory_;  // The second is for the second half of a Step.
+  Mapping scratch_memory_;
 };
 
 }  // namespace yoke::cpu

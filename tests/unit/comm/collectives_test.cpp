@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "unit/comm/ranks.h"
 
@@ -64,6 +66,37 @@ void check_gather(Group& group, Range team, const std::vector<size_t>& lengths) 
   std::copy_n(whole.data() + offsets[self], lengths[self], bytes.data() + offsets[self]);
   group.all_gather(team, bytes, offsets);
   EXPECT_TRUE(bytes == whole) << "rank " << group.rank() << " in a team of " << team.size();
+}
+
+// Rank 0 stays out of any wait until the others' blocking sums have ended, so advance() alone must do both rounds.
+TEST_P(CollectiveTest, ASumThatWasOnlyStartedMovesWhileItIsAdvanced) {
+  const Groups groups = join(3, GetParam());
+  for (const size_t count : {size_t{100}, size_t{3} << 20}) {
+    for (const SumPrecision precision : {SumPrecision::exact, SumPrecision::bf16_when_large}) {
+      std::atomic<int> ended = 0;
+      on_each(groups, [&](Group& group) {
+        if (group.rank() != 0) return check_sum(group, {0, 3}, count, precision), void(++ended);
+        std::vector<float> values = input(0, count);
+        group.start_all_sum({0, 3}, values, precision);
+        for (const auto end = Clock::now() + Seconds(60); ended < 2 && Clock::now() < end; std::this_thread::yield()) {
+          group.advance();
+        }
+        EXPECT_EQ(ended, 2);
+        group.finish();
+        EXPECT_TRUE(same_bits(values, expected_sum({0, 3}, count, precision)));
+      });
+    }
+  }
+}
+
+TEST_P(CollectiveTest, ACollectiveFirstFinishesTheOneUnderWay) {
+  constexpr size_t kCount = 50'000;
+  on_each(join(3, GetParam()), [&](Group& group) {
+    std::vector<float> values = input(group.rank(), kCount);
+    group.start_all_sum({0, 3}, values, SumPrecision::bf16_when_large);
+    check_gather(group, {0, 3}, {5, 0, 70'000});
+    EXPECT_TRUE(same_bits(values, expected_sum({0, 3}, kCount, SumPrecision::bf16_when_large)));
+  });
 }
 
 TEST_P(CollectiveTest, SumsMatchTheReferenceBitForBit) {

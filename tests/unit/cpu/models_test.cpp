@@ -2,6 +2,7 @@
 #include "oracle/tiny_models.h"
 #include "plan/plan.h"
 #include "program/cost.h"
+#include "program/halves.h"
 #include "unit/comm/ranks.h"
 #include "unit/cpu/comparison.h"
 
@@ -32,8 +33,7 @@ TEST(Models, EveryFamilyOnOneRank) {
   }
 }
 
-void check_split(const RandomModel& tiny, const Layout& layout, const Groups& groups) {
-  const Script script = conversation(tiny);
+void check_split(const RandomModel& tiny, const Layout& layout, const Groups& groups, const Script& script) {
   const Results expected = run_script(oracle_target(), tiny.whole_program(), *tiny.weights, script);
   const Plan plan = make_plan(*tiny.model, *tiny.weights, layout);
   // Exchanges are the same on every instruction set.
@@ -65,8 +65,28 @@ TEST(Models, EveryFamilyInTensorPipelineAndMixedLayouts) {
     for (const std::string& config : tiny_configs()) {
       for (const std::string& quantization : quantizations()) {
         SCOPED_TRACE(fmt::format("{} nodes, {} stages, {} {}", layout.nodes, layout.stages, config, quantization));
-        check_split(RandomModel(config, quantization), layout, groups);
+        const RandomModel tiny(config, quantization);
+        check_split(tiny, layout, groups, conversation(tiny));
       }
+    }
+  }
+}
+
+// The middle of these Steps falls inside a sequence with each kind of output, and between two sequences.
+TEST(Models, StepsThatAreLargeEnoughToHalveInTensorLayouts) {
+  for (const Layout& layout : {Layout{.nodes = 2, .experts = ExpertPlacement::whole}, Layout{3, 1}}) {
+    const Groups groups = join(layout.nodes, Transport::automatic);
+    for (const std::string& config : tiny_configs()) {
+      SCOPED_TRACE(fmt::format("{} nodes, {}", layout.nodes, config));
+      const RandomModel tiny(config);
+      const Plan plan = make_plan(*tiny.model, *tiny.weights, layout);
+      ASSERT_LE(fewest_tokens_to_halve(tiny.program(plan.share_of(0))), 260);
+      Script script(tiny.model->shape().vocabulary, ProgramCost(tiny.whole_program(), true).window());
+      script.add({{1, 0, 3}, {0, 0, 258}});
+      script.add({{0, 258, 1}, {1, 3, 259, Output::sample}});
+      script.add({{2, 0, 130, Output::none}, {1, 262, 130}});
+      script.add({{0, 259, 1}, {1, 392, 1}, {2, 130, 1}});
+      check_split(tiny, layout, groups, script);
     }
   }
 }

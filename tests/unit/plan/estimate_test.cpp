@@ -111,6 +111,18 @@ TEST(Estimate, OverlapHidesTheExchangesOfAllChunksButTheFirst) {
   EXPECT_THAT(plain.ttft_s - hidden.ttft_s, near(0.75 * plain.prefill.on_links()));
 }
 
+TEST(Estimate, NodesThatHalveTheirStepsHideTheExchangesOfLargeOnes) {
+  PlannedModel model("qwen3-0.6b");
+  const Hardware plain = like_nodes(2, kOnlyComputes, {.cable_bytes_per_s = 1e10});
+  Hardware halving = plain;
+  halving.nodes[0].halves_steps = true;
+  const Estimate whole = model.estimated(plain, {2}, {2048});
+  EXPECT_EQ(model.estimated(halving, {2}, {2048}).ttft_s, whole.ttft_s);
+  halving.nodes[1].halves_steps = true;
+  EXPECT_THAT(whole.ttft_s - model.estimated(halving, {2}, {2048}).ttft_s, near(whole.prefill.on_links()));
+  EXPECT_EQ(model.estimated(halving, {2}, {255}).ttft_s, model.estimated(plain, {2}, {255}).ttft_s);
+}
+
 // The expected largest of `ranks` counts, when 8 of 256 experts are drawn, by adding up the ways to draw them.
 double busiest_of(size_t ranks) {
   const auto choose = [](size_t n, size_t k) {
