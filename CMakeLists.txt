@@ -2,8 +2,9 @@ cmake_minimum_required(VERSION 3.25)
 project(yoke VERSION 0.1.0 LANGUAGES C CXX)
 
 option(YOKE_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
-option(YOKE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 include(CMakeDependentOption)
+# Xcode's compiler has not been tried, and a new warning must not stop a user's build.
+cmake_dependent_option(YOKE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" ${PROJECT_IS_TOP_LEVEL} "NOT APPLE" OFF)
 cmake_dependent_option(YOKE_PORTABLE "Use nothing that only Linux has" OFF LINUX ON)
 cmake_dependent_option(YOKE_UCX "Join ranks through UCX, and not plain sockets" ON "NOT YOKE_PORTABLE" OFF)
 option(YOKE_FOREIGN_ABI "The installed fmt and GoogleTest are for another processor or C++ library" OFF)

@@ -22,6 +22,9 @@ function(yoke_find_library target header)
 endfunction()
 
 yoke_find_library(httplib httplib.h)
+# The Keychain would need Apple's frameworks, and the hub client finds the system's certificates itself.
+target_compile_definitions(httplib INTERFACE CPPHTTPLIB_OPENSSL_SUPPORT
+                                             CPPHTTPLIB_DISABLE_MACOSX_AUTOMATIC_ROOT_CERTIFICATES)
 yoke_find_library(pcre2 pcre2.h pcre2-8)
 yoke_find_library(utf8proc utf8proc.h utf8proc)
 if(YOKE_UCX)

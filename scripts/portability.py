@@ -1,7 +1,7 @@
 """Checks on Linux that the sources should also compile on a Mac. It needs `scripts/setup.sh portable`.
 
 Only files named *_linux.cpp, and the UCX and CUDA code, may name what only Linux has. The files that include the
-system's headers are then compiled, but not linked, against those of macOS on arm64, with warnings as errors.
+system's headers, and the MLX back end, are then compiled for macOS on arm64, with warnings as errors, but not linked.
 """
 
 import argparse
@@ -45,12 +45,14 @@ def find_linux_names(path: Path) -> list[str]:
 def needs_compiling(path: Path) -> bool:
     if path.name.endswith("_posix.cpp") and path.with_name(path.name.replace("_posix", "_macos")).exists():
         return False
-    return path.suffix == ".cpp" and SYSTEM_HEADER.search(path.read_text(encoding="utf-8")) is not None
+    is_mlx = path.is_relative_to("src/backends/mlx")  # The build with libc++ cannot link MLX, so leaves it out.
+    return path.suffix == ".cpp" and (is_mlx or SYSTEM_HEADER.search(path.read_text(encoding="utf-8")) is not None)
 
 
 def compile_for_macos(path: Path) -> list[str]:
     command = [str(TOOLS / "bin/clang++"), "--target=arm64-apple-macos14", "-std=c++20", "-fsyntax-only", str(path)]
     command += ["-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers", "-Werror", "-Isrc", "-Iinclude"]
+    command += ["-DCPPHTTPLIB_OPENSSL_SUPPORT", "-DCPPHTTPLIB_DISABLE_MACOSX_AUTOMATIC_ROOT_CERTIFICATES"]
     command += ["-nostdlibinc", f"-isystem{TOOLS}/include/c++/v1", f"-idirafter{MACOS_HEADERS}"]
     command += [f"-isystem.deps/{name}/include" for name in ("build", "mlx/mlx", "xgrammar")]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

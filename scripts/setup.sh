@@ -48,6 +48,8 @@ pins() {
   fi
   echo "$prefix"
   if [[ $name == mlx ]]; then echo "$mlx_requirement"; else conda_specs; fi
+  # The wheels for macOS before 26 have no jaccl.
+  if [[ $name == mlx && $system == osx ]]; then sw_vers -productVersion | cut -d. -f1; fi
   if [[ -n $pip_file ]]; then grep -v '^#' "$pip_file"; fi
 }
 

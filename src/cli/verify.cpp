@@ -198,6 +198,11 @@ void run_verify(const Arguments& arguments) {
     fail<UsageError>(
         "launched nodes serve only one run, and this makes many; start `yoke node`s and use --discover or --peers");
   }
+  const auto is_cpu = [](const Node& node) { return node.description.resources.device == "cpu"; };
+  if (cluster.devices == ClusterOptions().devices && std::ranges::all_of(cluster.nodes, is_cpu)) {
+    fail<UsageError>(
+        "found no GPU to check; `yoke --version` says why. To check the CPU's own paths, give --device cpu");
+  }
   if (cluster.nodes.size() == 1) cluster.nodes.push_back(cluster.nodes.front());
   cluster.rank_program = current_executable();
 

@@ -12,13 +12,14 @@ struct Trait {
   std::string_view name, settings;
 };
 
-// Every width splits in two at whole groups of 128.
+// Every width splits in two at whole groups of 128. Metal has other kernels for rows in multiples of 512, as real
+// models' are.
 constexpr std::string_view kCommon = R"(
-    "vocab_size": 512, "num_hidden_layers": 2, "hidden_size": 128, "intermediate_size": 256, "head_dim": 64,
+    "vocab_size": 512, "num_hidden_layers": 2, "hidden_size": 128, "intermediate_size": 512, "head_dim": 64,
     "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512)";
 
 constexpr Trait kMixed = {"qwen3_moe", R"("model_type": "qwen3_moe", "mlp_only_layers": [0], "num_experts": 4,
-    "num_experts_per_tok": 2, "moe_intermediate_size": 256)"};
+    "num_experts_per_tok": 2, "moe_intermediate_size": 512)"};
 
 // A delta head's output can cancel to nearly nothing, and a large epsilon keeps its norm from magnifying the rounding.
 // Sixteen such heads are the fewest for which MLX has a Metal kernel.

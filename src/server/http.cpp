@@ -1,6 +1,5 @@
 #include "server/http.h"
 
-#define CPPHTTPLIB_OPENSSL_SUPPORT  // As in the hub client, since the two share the library's inline functions.
 #include <httplib.h>
 
 #include <algorithm>

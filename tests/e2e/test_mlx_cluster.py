@@ -83,6 +83,7 @@ HOSTFILES = {
 def settings_among(environment):
     """Those that a launcher makes, with each table in place of its path."""
     chosen = {name: value for name, value in environment.items() if name.startswith(("MLX_", "JACCL_", "NOTE"))}
+    chosen.pop("MLX_DISABLE_COMPILE", None)  # Other tests set it, and a rank on the launcher's own host inherits it.
     chosen |= {name: environment[name] for name in ("COLUMNS", "LINES")}
     for name in chosen.keys() & {"MLX_HOSTFILE", "MLX_IBV_DEVICES"}:
         chosen[name] = json.loads(Path(chosen[name]).read_text())
@@ -244,4 +245,4 @@ def test_a_lost_peer_is_named(hosts, generate, tmp_path, number):
         rank_on(hosts, 1).send_signal(number)
         wait_until(lambda: head.poll() is not None or "Ready again" in log.read_text(), "the run ends or recovers")
         head.kill()
-    assert re.search(r"^(error|warning): rank 1 \(", log.read_text(), re.MULTILINE), log.read_text()
+    assert re.search(r"^warning: rank 1 \(.*^Ready again", log.read_text(), re.MULTILINE | re.DOTALL), log.read_text()

@@ -28,6 +28,12 @@ def test_every_family_and_format_passes(device):
         assert report["unsupported"] == 0 or (device, name) == ("mlx", "fp8-block")
 
 
+def test_without_a_gpu_the_cpu_does_not_pass_in_its_place():
+    if "cuda (NVIDIA" in output_of("--version"):
+        pytest.skip("there is a GPU")
+    assert "found no GPU to check" in error_of("verify", status=2)
+
+
 def test_the_table_has_a_row_for_each_model_and_split():
     lines = output_of("verify", "--device", "cpu", "--only", "muse_spark,affine3").splitlines()
     assert [(*line.split()[:3], line.split()[-1]) for line in lines[2:8]] == [

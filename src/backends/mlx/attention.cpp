@@ -24,7 +24,7 @@ mx::array swap_token_axis(const mx::array& heads) {
   return heads.shape(0) == heads.shape(2) ? heads : mx::swapaxes(heads, 0, 2);
 }
 
-mx::array attend(const op::Attention& attention, mx::array queries, const KeysAndValues& seen) {
+mx::array attend(const op::Attention& attention, mx::array queries, const KeysAndValues& seen, float scale) {
   // MLX gives every KV head equally many query heads, so those that other ranks hold are stood in for by zeros.
   const size_t heads = queries.shape(1), kv_heads = seen.keys.shape(1);
   const bool is_ragged = kv_heads > 1 && heads != kv_heads * attention.heads_per_kv;
@@ -35,8 +35,8 @@ mx::array attend(const op::Attention& attention, mx::array queries, const KeysAn
   // A lone token sees all that the cache gave it, and needs no mask.
   const bool is_lone = queries.shape(2) == 1;
   const int window = is_lone || attention.window == 0 ? -1 : extent(attention.window);
-  const mx::array out = mx::fast::scaled_dot_product_attention(queries, seen.keys, seen.values, attention.scale, window,
-                                                               is_lone ? "" : "causal");
+  const mx::array out =
+      mx::fast::scaled_dot_product_attention(queries, seen.keys, seen.values, scale, window, is_lone ? "" : "causal");
   return is_ragged ? part_of(out, 1, own) : out;
 }
 
@@ -46,8 +46,8 @@ void add(Graph& g, const op::Rope& rope) {
   const Rotation& rotation = g.resident.program[rope.rotation];
   const size_t turned = 2 * rotation.frequencies.size();
   // Each token is a batch of its own, since MLX takes one position for each batch.
-  mx::array heads = g.heads(rope.in, rope.head_dim);
-  if (turned == 0) return g.set(rope.out, heads);
+  mx::array heads = g.unrounded_heads(rope.in, rope.head_dim);
+  if (turned == 0) return g.set_unrounded(rope.out, heads);
   // A frequency that is one bit off moves the angle by 0.01 at position 100,000: too much for FP32, not for BF16.
   if (g[rope.rotation].exact || g.resident.type != mx::float32) {
     heads = mx::fast::rope(heads, extent(turned), rotation.adjacent, {}, 1, g.positions, g[rope.rotation].values);
@@ -55,10 +55,10 @@ void add(Graph& g, const op::Rope& rope) {
     const mx::array rotated = rotate_unfused(part_of(heads, 3, {0, turned}), g.positions, rotation);
     heads = mx::slice_update(heads, rotated, {0, 0, 0, 0}, rotated.shape());
   }
-  if (rotation.amplitude == 1) return g.set(rope.out, heads);
+  if (rotation.amplitude == 1) return g.set_unrounded(rope.out, heads);
   std::vector<float> amplitudes(turned, rotation.amplitude);
   amplitudes.resize(rope.head_dim, 1);
-  g.set(rope.out, scaled(heads, array_of(amplitudes)));
+  g.set_unrounded(rope.out, scaled(heads, array_of(amplitudes)));
 }
 
 void add(Graph& g, const op::ScaleByPosition& scale) {
@@ -67,11 +67,13 @@ void add(Graph& g, const op::ScaleByPosition& scale) {
     const size_t periods = position / scale.period;
     factors.push_back(1 + scale.beta * std::log1p(static_cast<float>(periods)));
   }
-  g.set(scale.out, scaled(g[scale.in], mx::array(factors.begin(), shape(factors.size(), 1))));
+  g.set_unrounded(scale.out, scaled(g.unrounded(scale.in), mx::array(factors.begin(), shape(factors.size(), 1))));
 }
 
 void add(Graph& g, const op::Attention& attention) {
-  const mx::array queries = g.heads(attention.queries, attention.head_dim);
+  mx::array queries = g.unrounded_heads(attention.queries, attention.head_dim);
+  const bool scales_first = queries.dtype() != g.resident.type;
+  if (scales_first) queries = mx::astype(queries * mx::array(attention.scale), g.resident.type);
   const mx::array keys = g.heads(attention.keys, attention.head_dim);
   const mx::array values = g.heads(attention.values, attention.head_dim);
   Arrays outputs;
@@ -79,7 +81,7 @@ void add(Graph& g, const op::Attention& attention) {
     const auto own = [&](const mx::array& all) { return swap_token_axis(part_of(all, 0, g.spans[i])); };
     const KeysAndValues seen = g.resident.cache.append(attention, g.step.sequences[i], {own(keys), own(values)});
     g.arrays.outputs.insert(g.arrays.outputs.end(), {seen.keys, seen.values});
-    outputs.push_back(swap_token_axis(attend(attention, own(queries), seen)));
+    outputs.push_back(swap_token_axis(attend(attention, own(queries), seen, scales_first ? 1 : attention.scale)));
   }
   g.set(attention.out, mx::concatenate(std::move(outputs), 0));
 }

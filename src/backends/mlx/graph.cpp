@@ -32,8 +32,16 @@ Graph::Graph(Resident& own_resident, const Step& own_step)
   }
 }
 
-mx::array Graph::heads(Value id, size_t head_dim) const {
-  return mx::reshape(any_shape(id), shape(rows(id), width(id) / head_dim, 1, head_dim));
+mx::array Graph::unrounded(Value id, mx::Shape wanted) const {
+  if (mx::default_device() != mx::Device::cpu) return mx::reshape(any_shape(id), std::move(wanted));
+  const auto found = unrounded_.find(id);
+  return mx::reshape(found != unrounded_.end() ? found->second : mx::astype(any_shape(id), mx::float32),
+                     std::move(wanted));
+}
+
+void Graph::set_unrounded(Value id, const mx::array& array) {
+  set(id, mx::astype(array, resident.type));
+  unrounded_.insert_or_assign(id, array);
 }
 
 StepArrays build_graph(Resident& resident, const Step& step) {

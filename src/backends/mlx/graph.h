@@ -44,7 +44,7 @@ class Graph {
   // [rows][width]
   mx::array operator[](Value id) const { return mx::reshape(any_shape(id), shape_of(id)); }
   // [rows][heads][1][head_dim], which for one row is what attention takes.
-  mx::array heads(Value id, size_t head_dim) const;
+  mx::array heads(Value id, size_t head_dim) const { return mx::reshape(any_shape(id), shape_of_heads(id, head_dim)); }
   const Matrix& operator[](MatrixId id) const { return resident.matrices.at(id); }
   const mx::array& operator[](VectorId id) const { return resident.vectors[static_cast<size_t>(id)]; }
   const mx::array& floats(VectorId id) const { return resident.floats[static_cast<size_t>(id)]; }
@@ -54,7 +54,15 @@ class Graph {
   size_t width(Value id) const { return resident.program[id].width; }
   mx::Shape shape_of(Value id) const { return shape(rows(id), width(id)); }
   void set(Value id, mx::array array) { values_[static_cast<size_t>(id)] = std::move(array); }
-  void forget(Value id) { values_[static_cast<size_t>(id)].reset(), routes.erase(id); }
+  void forget(Value id) { values_[static_cast<size_t>(id)].reset(), routes.erase(id), unrounded_.erase(id); }
+
+  // MLX's CPU build makes a norm, rope or attention of plain operations, each of which would round to 16 bits. So there
+  // those and their neighbours take FP32 from these, and pass it on through set_unrounded(). On a GPU nothing is
+  // widened.
+  mx::array unrounded(Value id, mx::Shape wanted) const;
+  mx::array unrounded(Value id) const { return unrounded(id, shape_of(id)); }
+  mx::array unrounded_heads(Value id, size_t head_dim) const { return unrounded(id, shape_of_heads(id, head_dim)); }
+  void set_unrounded(Value id, const mx::array& array);
   bool is_decode() const { return positions.size() == step.sequences.size(); }
 
   Resident& resident;
@@ -66,7 +74,12 @@ class Graph {
   StepArrays arrays;
 
  private:
+  mx::Shape shape_of_heads(Value id, size_t head_dim) const {
+    return shape(rows(id), width(id) / head_dim, 1, head_dim);
+  }
+
   std::vector<std::optional<mx::array>> values_;
+  std::map<Value, mx::array> unrounded_;
 };
 
 void add(Graph& g, const op::Embed& embed);

@@ -2,6 +2,7 @@
 #include <mlx/fast.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/mlx/graph.h"
 
@@ -41,12 +42,12 @@ void add(Graph& g, const op::Embed& embed) {
 void add(Graph& g, const op::Zeros& zeros) { g.set(zeros.out, mx::zeros(g.shape_of(zeros.out), g.resident.type)); }
 
 void add(Graph& g, const op::Norm& norm) {
-  mx::array groups = norm.group == g.width(norm.in) ? g[norm.in] : g.heads(norm.in, norm.group);
-  std::optional<mx::array> later_gain;
-  if (norm.gain && norm.gain_first) groups = groups * g[*norm.gain];
-  if (norm.gain && !norm.gain_first) later_gain = g[*norm.gain];
-  const mx::array out = mx::fast::rms_norm(groups, later_gain, norm.epsilon);
-  g.set(norm.out, norm.scale == 1 ? out : scaled(out, mx::array(norm.scale)));
+  mx::array groups = norm.group == g.width(norm.in) ? g.unrounded(norm.in) : g.unrounded_heads(norm.in, norm.group);
+  std::optional<mx::array> gain;
+  if (norm.gain) gain = groups.dtype() == mx::float32 ? g.floats(*norm.gain) : g[*norm.gain];
+  if (gain && norm.gain_first) groups = groups * *std::exchange(gain, std::nullopt);
+  const mx::array out = mx::fast::rms_norm(groups, gain, norm.epsilon);
+  g.set_unrounded(norm.out, norm.scale == 1 ? out : scaled(out, mx::array(norm.scale)));
 }
 
 void add(Graph& g, const op::Linear& linear) {
@@ -55,15 +56,16 @@ void add(Graph& g, const op::Linear& linear) {
 }
 
 void add(Graph& g, const op::Gate& gate) {
-  const mx::array in = g[gate.in], by = g[gate.gate];
-  g.set(gate.out, gate.activation == op::Activation::silu ? silu_gated(in, by) : fused<sigmoid_gated>(in, by));
+  if (gate.activation == op::Activation::silu) return g.set(gate.out, silu_gated(g[gate.in], g[gate.gate]));
+  g.set_unrounded(gate.out, fused<sigmoid_gated>(g.unrounded(gate.in), g.unrounded(gate.gate)));
 }
 
 // A gain near one has few digits in 16 bits, and the stream passes through every layer's. So they stay FP32.
 void add(Graph& g, const op::Mix& mix) {
   if (!mix.stream_gain && !mix.branch_gain) return g.set(mix.out, g[mix.stream] + g[mix.branch]);
   const auto gain = [&](std::optional<VectorId> id) { return id ? g.floats(*id) : mx::array(1.0F); };
-  g.set(mix.out, fused<weighted_sum>(g[mix.stream], gain(mix.stream_gain), g[mix.branch], gain(mix.branch_gain)));
+  g.set_unrounded(mix.out, fused<weighted_sum>(g.unrounded(mix.stream), gain(mix.stream_gain), g.unrounded(mix.branch),
+                                               gain(mix.branch_gain)));
 }
 
 void add(Graph& g, const op::SoftCap& cap) {

@@ -45,14 +45,20 @@ class RingLink final : public Link {
 
   // A stage receives before any other exchange.
   mx::array receive(const mx::Shape& shape, mx::Dtype type, size_t rank) override {
-    return *(last_ = distributed::recv(shape, type, extent(rank), ring_));
+    return *(last_ = received_ = distributed::recv(shape, type, extent(rank), ring_));
   }
 
   std::vector<mx::array> start(std::vector<mx::array> outputs) override {
+    // Metal kills a command buffer that waits for some 5 s, so the GPU must never wait for another stage: a message is
+    // received beforehand, and sent by an evaluation of its own. That one finds nothing to do in a tensor split's
+    // decode.
+    if (received_) wait({*std::exchange(received_, std::nullopt)});
     std::vector<mx::array> exchanges;
     if (last_) exchanges.push_back(*std::exchange(last_, std::nullopt));
-    outputs.insert(outputs.end(), exchanges.begin(), exchanges.end());
-    blaming_peers([&] { mx::async_eval(std::move(outputs)); });
+    blaming_peers([&] {
+      mx::async_eval(std::move(outputs));
+      mx::async_eval(exchanges);
+    });
     return exchanges;
   }
 
@@ -74,7 +80,7 @@ class RingLink final : public Link {
   mx::array after_last(const mx::array& in) const { return last_ ? mx::depends({in}, {*last_})[0] : in; }
 
   distributed::Group ring_ = distributed::init(/*strict=*/true);  // MLX remembers the transport that was opened.
-  std::optional<mx::array> last_;
+  std::optional<mx::array> last_, received_;
 };
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "checkpoint/hub/http.h"
 
-#define CPPHTTPLIB_OPENSSL_SUPPORT
 #include <httplib.h>
 
 #include <csignal>
