@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "base/wire.h"
+#include "cluster/calibration_protocol.h"
 #include "cluster/messages.h"
 #include "cluster/network/node_protocol.h"
 #include "cluster/shipping/protocol.h"
@@ -21,6 +23,13 @@ constexpr StepLimits kLimits{.tokens = 16, .output_rows = 8, .sequences = 4, .co
 
 // Any other message is only passed on or shown.
 void use(const auto& /*message*/) {}
+
+void use(const Calibrate& order) {
+  accepts([&] { wire::decode<calibration::Request>(calibration::kProtocolVersion, order.request); });
+}
+void use(const Calibrated& answer) {
+  accepts([&] { wire::decode<calibration::Findings>(calibration::kProtocolVersion, answer.findings); });
+}
 
 void use(const Load& load) {
   static const RandomModel kModel(tiny_configs()[5]);  // The target config has the configs.
@@ -120,6 +129,10 @@ std::vector<std::string> seeds() {
        {1, 9, {kPreviousSample}, Output::sample, sampling, {4, 5}, 1, {0xFFFF}, true, 2}}};
   all.push_back(char{kHead} + encode(HeadMessage(Load{.share = share, .device = "cpu"})));
   all.push_back(char{kHead} + encode(HeadMessage(step)));
+  const calibration::Request request{.device = "cpu", .probes = {{}}};
+  const calibration::Findings findings{.timings = {{{}}}, .links = {{}}};
+  all.push_back(char{kHead} + encode(HeadMessage(Calibrate{wire::encode(calibration::kProtocolVersion, request)})));
+  all.push_back(char{kRank} + encode(RankMessage(Calibrated{wire::encode(calibration::kProtocolVersion, findings)})));
   all.push_back(char{kRank} + encode(RankMessage(StepResult{{1}, {0.5F}, {{-1, {{2, -3}}}}, {"kv"}})));
   all.push_back(char{kNodeReply} + encode(NodeReply(Neighbours{{{"id", {"192.0.2.1"}}}})));
   for (const WeightFormat format : {kBf16, kBlockFp8, kNvfp4, affine_format(3)}) {
