@@ -107,6 +107,11 @@ class Benchmark {
     if (int{options.json} + int{options.table} + int{options.prints_csv()} > 1) {
       fail<UsageError>("--json, --table and --csv - each take standard output; give only one");
     }
+    std::set<std::filesystem::path> paths;
+    for (const std::string& path : {options.csv, options.report, options.trace}) {
+      if (path.empty() || paths.insert(std::filesystem::absolute(path).lexically_normal()).second) continue;
+      fail<UsageError>("{} is named for two outputs; give each its own file", path);
+    }
     if (!options.csv.empty() && !options.prints_csv()) csv_.emplace(options.csv);
     if (!options.report.empty()) report_.emplace(options.report);
     if (!options.trace.empty()) trace_.emplace(options.trace);
@@ -122,7 +127,7 @@ class Benchmark {
       if (is_sweep_) print_line(fmt::format("{}Run {}", results_.empty() ? "" : "\n", results_.size() + 1));
       const bool is_lone = result.share_of > 1, has_hand_offs = is_lone && deployment.loads[0].device == "cuda";
       if (is_lone) print_line(fmt::format("One share of {}, without its peers or any exchange.", result.share_of));
-      const std::string obstacle = measure_nodes(invocation.cluster, deployment);
+      const std::string obstacle = measure_nodes(deployment);
       measure(std::move(deployment), result);
       if (!obstacle.empty()) result.notes.push_back(fmt::format("The bandwidth was not measured: {}.", obstacle));
       if (has_hand_offs) add_hand_offs(invocation.plan(source, Peers::absent), result);
@@ -138,10 +143,11 @@ class Benchmark {
     if (std::ranges::count(results_, "", &Result::error) == 0) {
       fail("no run of the sweep could be made; the first: {}", results_.front().error);
     }
-    print_results();
+    if (!options_.json) print_results();  // A file that cannot be written must not cost them, nor add an object.
     if (csv_) csv_->write(to_csv(results_)), csv_->commit();
     if (report_) report_->write(to_html(results_)), report_->commit();
     if (trace_) trace_->commit();
+    if (options_.json) print_results();
   }
 
  private:

@@ -60,7 +60,6 @@ void run_generate(const Arguments& arguments) {
 
   const std::string prompt = prompt_flags.read();
   const ModelSource source = model.locate();
-  Deployment deployment = cluster.plan(source);
   const ModelText text = generation.load_text(source);
   const bool is_chat = text.has_chat_template() && !prompt_flags.ignore_template;
   Json conversation = generation.new_conversation();
@@ -77,6 +76,7 @@ void run_generate(const Arguments& arguments) {
   }
   Request request = generation.make_request(std::move(tokens), text);
   request.reuse_cache = false;
+  Deployment deployment = cluster.plan(source, {}, {}, {request.prompt.size(), request.max_tokens});
   request.check(deployment.shape.vocabulary);
   deployment.require_context(request.prompt.size(), "the prompt");
 

@@ -38,8 +38,8 @@ void print(std::string_view text) {
 void print_json(const Json& object) { print(dump_json(object) + '\n'); }
 
 std::string read_text_input(const std::string& path) {
-  if (path == "-") return decode_text(read_to_end(STDIN_FILENO, "standard input"), "standard input");
-  std::string text = read_text_file(path);
+  std::string text =
+      path == "-" ? decode_text(read_to_end(STDIN_FILENO, "standard input"), "standard input") : read_text_file(path);
   if (has_only_windows_line_ends(text)) std::erase(text, '\r');
   return text;
 }

@@ -1,5 +1,7 @@
 #include "cli/model_flags.h"
 
+#include <bit>
+
 #include <algorithm>
 
 #include "base/byte_size.h"
@@ -8,6 +10,7 @@
 #include "checkpoint/quantize.h"
 #include "cli/fault_flags.h"
 #include "cluster/deployment_choice.h"
+#include "plan/estimate.h"
 
 namespace yoke::cli {
 namespace {
@@ -76,6 +79,7 @@ ClusterOptions ClusterFlags::options_with_nodes() const {
   ClusterOptions result = options();
   result.nodes = nodes_.gather();
   result.nodes = offered_nodes(result);
+  result.are_started = nodes_.has_started_nodes(), result.uses_every_node = nodes_.is_launched();
   if (pipeline_) result.layout.stages = result.nodes.size();
   return result;
 }
@@ -83,9 +87,12 @@ ClusterOptions ClusterFlags::options_with_nodes() const {
 Deployment ClusterFlags::plan(ModelSource source, Workload workload, LoneShare lone_share, Lengths lengths) const {
   ClusterOptions options = options_with_nodes();
   options.lone_share = lone_share;
-  options.may_measure = !nodes_.has_started_nodes();
-  options.prompt_tokens = lengths.prompt;
-  options.generated_tokens = lengths.generated;
+  options.may_measure = true;
+  // Every new split must be shipped to the nodes, so short prompts share one plan, and longer ones a few.
+  if (lengths.prompt > PlannedJob().prompt_tokens) {
+    options.prompt_tokens = std::bit_ceil(lengths.prompt);
+    options.generated_tokens = std::bit_ceil(std::min(lengths.generated, kLarge));
+  }
   source.quantization = quantization_;
   workload.step_tokens = step_tokens_;
   Deployment deployment = plan_deployment(std::move(source), options, workload);

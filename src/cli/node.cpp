@@ -71,7 +71,7 @@ void run_node(const Arguments& arguments) {
   add_resource_flags(flags, options);
   flags.section("For launchers");
   flags.add_switch("--key-stdin", reads_key, "The key is the first line of standard input, and its end is the node's");
-  flags.add_switch("--once", options.serves_once, "Serve one head, and exit with its rank's status");
+  flags.add_switch("--once", options.serves_once, "Run one model for a head, and exit with its rank's status");
   flags.examples("  yoke node\n  yoke node --listen 10.0.0.2:7720 --memory 48GB --cache-dir /data/yoke");
   if (!flags.parse(arguments)) return;
   if (reads_key && !key_file.empty()) fail<UsageError>("--key-file and --key-stdin each give the key; use only one");

@@ -27,6 +27,7 @@ class NodeFlags {
   size_t named_count() const { return named_count_; }
   bool names_other_machines() const { return discovers_ || !peers_.empty() || !hostfile_.empty() || crew_; }
   bool has_started_nodes() const { return crew_ != nullptr; }
+  bool is_launched() const { return has_started_nodes() && hostfile_.empty(); }
 
  private:
   Survey survey(bool needs_every_host) const;

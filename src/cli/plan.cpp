@@ -70,9 +70,13 @@ void run_plan(const Arguments& arguments) {
                   "The prompt's length (default 512; more on a GPU)");
   flags.add_count("-g,--generation-tokens", job.generated_tokens, 1, kMostTokens, "The reply's length (default 128)");
   flags.add_count("-b,--batch-size", job.batch, 1, 4096, "Sequences at once (default 1)");
-  flags.add_text("--cluster", "FILE", cluster, "Plan for the machines that this file describes, and measure none");
+  flags.add("--cluster", "FILE", "Plan for the machines that this file describes, and measure none",
+            [&](const std::string& value) {
+              if (value.empty()) fail<UsageError>("found nothing; expected the path of a file that describes machines");
+              cluster = value;
+            });
   flags.add_count("--cables", cables, 1, 64, "What if each pair of nodes had so many cables");
-  flags.add_switch("--overlap", job.overlaps_exchanges, "What if exchanges overlapped compute; yoke's do not");
+  flags.add_switch("--overlap", job.overlaps_exchanges, "What if exchanges overlapped compute on every device");
   flags.add_switch("--json", json, "Print one JSON object");
   flags.section("Model");
   flags.add_text("--model", "M", model, "A checkpoint folder, a Hugging Face id, a config file or a built-in shape");

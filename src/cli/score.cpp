@@ -54,11 +54,11 @@ void run_score(const Arguments& arguments) {
 
   const std::string text = file.empty() ? "" : read_text_input(file);
   const ModelSource source = model.locate();
-  Deployment deployment = cluster.plan(source, {.all_logits = true});
   if (!file.empty()) tokens = ModelText(source).tokenizer().encode(text);
   if (tokens.size() < (logits_path.empty() ? 2 : 1)) {
     fail("the text has {} token(s); scoring needs at least 2, since the first is given", tokens.size());
   }
+  Deployment deployment = cluster.plan(source, {.all_logits = true}, {}, {tokens.size(), 1});
   check_tokens(tokens, deployment.shape.vocabulary);
   deployment.require_context(tokens.size(), "the text");
   std::optional<OutputFile> logits_file;

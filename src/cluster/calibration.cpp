@@ -78,7 +78,7 @@ class Calibration {
   }
 
   void ask_ranks() {
-    Ranks ranks(nodes_, options_.rank_program);
+    Ranks ranks(nodes_, options_.rank_program, options_.fault_deadline);
     joined_ = ranks.join(nodes_, options_.transport, kLongestWait);
     for (size_t rank = 0; rank < nodes_.size(); ++rank) {
       ranks.send(rank, Calibrate{wire::encode(kProtocolVersion, requests_[rank])});
@@ -244,6 +244,7 @@ Hardware hardware_of(std::span<const Node> nodes) {
     model.memory = resources[index].memory;
     if (model.memory.is_shared) model.memory.bytes -= model.memory.bytes / 10;
     model.arithmetic = resources[index].arithmetic;
+    model.halves_steps = model.arithmetic.starts_with("cpu");
     model.is_required = node.is_local() || !is_measured;
     for (size_t other = 0; is_measured && other < index; ++other) {
       hardware.pairs.push_back(

@@ -21,9 +21,12 @@ std::string share_of(const Deployment& deployment, size_t rank) {
 }  // namespace
 
 Cluster::Cluster(Deployment deployment)
-    : deployment_(std::move(deployment)),
+    : first_deployment_(deployment),
+      weight_files_(describe_weight_files(deployment.source)),
+      deployment_(std::move(deployment)),
       members_(deployment_.options.nodes, deployment_.options.fault_deadline, [this] { tell_listener(); }),
-      planned_for_(describe_membership()),
+      first_planned_for_(describe_membership()),
+      planned_for_(first_planned_for_),
       ranks_(members_.size(),
              {deployment_.rank_program, deployment_.options.fault_deadline, [this] { tell_listener(); }}) {
   try {
@@ -99,7 +102,8 @@ void Cluster::load() {
       if (!is_shipped) continue;
       shipments.push_back(std::async(std::launch::async, [&, rank] {
         try {
-          sender->serve(ranks_.parcels(rank), deployment_.loads[rank].share, fmt::format("node {}", rank));
+          sender->serve(ranks_.parcels(rank), deployment_.loads[rank].share,
+                        fmt::format("node {}", deployment_.offered_as[rank]));
         } catch (const std::exception& error) {
           ranks_.blame(rank, {error.what()});
         }

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "checkpoint/weight_files.h"
 #include "cluster/deployment.h"
 #include "cluster/membership.h"
 #include "cluster/ranks.h"
@@ -21,6 +22,8 @@ class Cluster {
 
   // mend() may give it a new value.
   const Deployment& deployment() const { return deployment_; }
+  // For all of the nodes, as it was before any fault.
+  const Deployment& first_deployment() const { return first_deployment_; }
   // What the ranks said when they had loaded.
   const std::vector<Report>& first_reports() const { return first_reports_; }
 
@@ -72,6 +75,8 @@ class Cluster {
   void publish(ClusterStatus::State state, std::string reason);
   void tell_listener();
 
+  const Deployment first_deployment_;
+  const WeightFiles weight_files_;
   Deployment deployment_;
   std::vector<Report> first_reports_;
   size_t steps_in_flight_ = 0, kept_shares_ = 0;
@@ -83,7 +88,8 @@ class Cluster {
   std::function<void()> listener_;
 
   Membership members_;
-  std::string planned_for_;  // As describe_membership() gave it.
+  const std::string first_planned_for_;  // As describe_membership() gave it.
+  std::string planned_for_;
   Ranks ranks_;
 };
 

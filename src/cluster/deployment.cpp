@@ -73,7 +73,8 @@ class Deployer {
       calibrate(options_.nodes, build_program(*model_, *weights_, {.layers = work->layers()}), options_);
     } else if (!are_calibrated(options_.nodes) || options_.nodes.size() == 1) {
       try {
-        return deploy(plain);
+        Deployment deployment = deploy(plain);
+        if (has_usual_context(deployment) || has_no_choice()) return deployment;
       } catch (const DoesNotFit&) {
         if (options_.lone_share.team > 1) throw;
       }
@@ -87,7 +88,15 @@ class Deployer {
   bool wants_measuring() const {
     const Program whole = build_checked_program(*model_, *weights_);
     return options_.may_measure && !are_calibrated(options_.nodes) &&
-           is_worth_measuring(options_.nodes, options_.layout, ProgramCost(whole, false).weight_bytes());
+           is_worth_measuring(options_, ProgramCost(whole, false).weight_bytes());
+  }
+
+  bool has_usual_context(const Deployment& deployment) const {
+    return deployment.limits.context + 1 >= job_of(options_, workload_, deployment.shape.context).needed_context();
+  }
+
+  bool has_no_choice() const {
+    return options_.nodes.size() == 1 || options_.layout.stages != 0 || !options_.layout.shares.empty();
   }
 
   // On every node, in one stage and equal shares unless others were named.

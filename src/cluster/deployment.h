@@ -36,8 +36,11 @@ struct ClusterOptions {
   // Whether planning may start ranks to time the nodes, where there is something to choose. Otherwise it goes by the
   // speeds that the nodes carry or, without those, takes them to be alike.
   bool may_measure = false;
+  // Whether the nodes were started for this run and, if so, by a launcher that was told how many ranks to make.
+  bool are_started = false, uses_every_node = false;
   // The requests to plan for; 0 for typical ones.
   size_t prompt_tokens = 0, generated_tokens = 0;
+  size_t promised_context = 0;  // By an earlier plan. A plan that keeps it is preferred to a faster one.
 };
 
 // Everything decided before a rank starts.

@@ -16,6 +16,10 @@ constexpr uint64_t kTinyModelBytes = 16'000'000, kSmallModelBytes = 2'000'000'00
 // A faster plan is not worth having if it leaves room for a shorter conversation than this.
 constexpr size_t kUsualContext = 16384;
 
+bool is_mlx(const Node& node) { return node.description.resources.device == "mlx"; }
+
+}  // namespace
+
 // A typical prompt is taken to be as long as the chunk that the devices prefer, since faster ones get longer prompts.
 PlannedJob job_of(const ClusterOptions& options, const Workload& workload, size_t model_context) {
   const size_t context = workload.max_context == 0 ? model_context : std::min(model_context, workload.max_context);
@@ -25,11 +29,10 @@ PlannedJob job_of(const ClusterOptions& options, const Workload& workload, size_
   job.generated_tokens = std::min(options.generated_tokens != 0 ? options.generated_tokens : job.generated_tokens,
                                   context - job.prompt_tokens + 1);
   if (!workload.shares_pages) job.batch = workload.sequences;
-  if (options.prompt_tokens == 0) job.context = workload.max_context != 0 ? context : std::min(context, kUsualContext);
+  const size_t wanted = workload.max_context != 0 ? context : std::max(kUsualContext, options.promised_context);
+  if (options.prompt_tokens == 0) job.context = std::min(context, wanted);
   return job;
 }
-
-}  // namespace
 
 std::vector<Node> offered_nodes(const ClusterOptions& options) {
   std::vector<Node> nodes = options.nodes.empty() ? local_nodes(options.layout.nodes, options.devices) : options.nodes;
@@ -37,7 +40,11 @@ std::vector<Node> offered_nodes(const ClusterOptions& options) {
   return nodes;
 }
 
-bool is_worth_measuring(std::span<const Node> nodes, const Layout& layout, uint64_t weight_bytes) {
+bool is_worth_measuring(const ClusterOptions& options, uint64_t weight_bytes) {
+  const std::vector<Node>& nodes = options.nodes;
+  const Layout& layout = options.layout;
+  // A hostfile of Macs stands for MLX's own transport, which cannot be timed from here and is far quicker than TCP.
+  if (options.are_started && (weight_bytes < kTinyModelBytes || std::ranges::all_of(nodes, is_mlx))) return false;
   const bool names_stages = layout.stages != 0;
   if (nodes.size() == 1 || (names_stages && !layout.shares.empty())) return false;
   if (!std::ranges::all_of(nodes, &Node::is_local)) return !names_stages || weight_bytes >= kTinyModelBytes;
@@ -49,7 +56,11 @@ bool is_worth_measuring(std::span<const Node> nodes, const Layout& layout, uint6
 
 Hardware hardware_for(const ClusterOptions& options) {
   Hardware hardware = hardware_of(options.nodes);
-  if (!are_calibrated(options.nodes) || std::ranges::count_if(options.nodes, &Node::is_local) != 1) return hardware;
+  hardware.allows_mixed_layouts = options.layout.stages != 0 || std::ranges::none_of(options.nodes, is_mlx);
+  for (NodeModel& node : hardware.nodes) node.is_required |= options.uses_every_node;
+  if (options.uses_every_node || !are_calibrated(options.nodes) ||
+      std::ranges::count_if(options.nodes, &Node::is_local) != 1)
+    return hardware;
   constexpr double kFarSlower = 2;
   NodeModel& local = *std::ranges::find(hardware.nodes, true, &NodeModel::is_required);
   local.is_required = std::ranges::none_of(hardware.nodes, [&](const NodeModel& other) {

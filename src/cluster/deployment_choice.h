@@ -14,7 +14,9 @@ namespace yoke {
 std::vector<Node> offered_nodes(const ClusterOptions& options);
 
 // Whether measuring could change the plan by enough to pay for its time.
-bool is_worth_measuring(std::span<const Node> nodes, const Layout& layout, uint64_t weight_bytes);
+bool is_worth_measuring(const ClusterOptions& options, uint64_t weight_bytes);
+
+PlannedJob job_of(const ClusterOptions& options, const Workload& workload, size_t model_context);
 
 // Of the nodes of `options`. Only remote ones may be left out, unless this machine is far slower than one of them and
 // was not asked for several ranks.

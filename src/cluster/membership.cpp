@@ -112,7 +112,9 @@ void Membership::lose(size_t index, std::string reason) { mark_lost(index, std::
 
 void Membership::suspend(size_t index, std::string reason) {
   std::unique_lock lock(mutex_);
-  const size_t earlier = members_[index].suspensions++;
+  Member& member = members_[index];
+  if (Clock::now() - std::exchange(member.suspended_at, Clock::now()) > std::chrono::hours(1)) member.suspensions = 0;
+  const size_t earlier = member.suspensions++;
   lock.unlock();
   mark_lost(index, std::move(reason),
             earlier < kMostSuspensions ? std::optional(kFirstSuspension * (1U << earlier)) : std::nullopt);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -46,7 +47,8 @@ class Membership {
     Route first_route;
     Claimed known;  // From the latest claim.
     std::string absence;
-    size_t suspensions = 0;
+    size_t suspensions = 0;  // In a row, with less than an hour between them.
+    Clock::time_point suspended_at;
     std::optional<Clock::time_point> next_look;
     std::optional<Node> found;
   };
@@ -56,7 +58,7 @@ class Membership {
   void look_for_the_lost();
   std::optional<Node> look_for(const Member& member) const;
   // For a node that should answer at once.
-  Seconds glance() const { return std::max(deadline_ / 5, Seconds(1)); }
+  Seconds glance() const { return std::clamp(deadline_ / 5, Seconds(1), Seconds(2)); }
 
   Seconds deadline_;
   std::function<void()> on_return_;

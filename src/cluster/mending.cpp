@@ -115,14 +115,28 @@ void Cluster::give_up_on(size_t node, const std::string& reason) {
 std::string Cluster::describe_membership() const {
   std::string text;
   for (size_t node = 0; node < members_.size(); ++node) {
-    if (members_.absence(node).empty()) wire::Writer{text}(node, members_.node(node).description);
+    if (!members_.absence(node).empty()) continue;
+    NodeDescription description = members_.node(node).description;
+    description.resources.limit(deployment_.options.threads, deployment_.options.memory);
+    wire::Writer{text}(node, description);
   }
   return text;
 }
 
 void Cluster::plan_again() {
   const std::optional<std::string> previous = std::exchange(outage_, {});
+  // A rank that loaded the new weights would give fluent nonsense beside those that kept the old.
+  if (describe_weight_files(deployment_.source) != weight_files_) {
+    outage_ =
+        fmt::format("the weights in {} have changed since they were loaded; start again", deployment_.source.folder);
+    if (!is_starting_ && outage_ != previous) log("warning: no more tokens: {}", *outage_);
+    return;
+  }
   if (describe_membership() == planned_for_) return;
+  if (describe_membership() == first_planned_for_) {  // The nodes' caches and the cache folder are for that plan.
+    deployment_ = first_deployment_, planned_for_ = first_planned_for_;
+    return;
+  }
   std::vector<size_t> present;
   std::vector<std::string> losses;
   for (size_t node = 0; node < members_.size(); ++node) {
@@ -150,6 +164,7 @@ void Cluster::plan_again() {
 Deployment Cluster::plan_over(const std::vector<size_t>& nodes, bool keeps_shares) const {
   ClusterOptions options = deployment_.options;
   options.may_measure = false;
+  options.promised_context = first_deployment_.limits.context;
   options.nodes.clear();
   options.layout.shares.clear();
   options.layout.nodes = nodes.size();

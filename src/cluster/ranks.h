@@ -28,7 +28,7 @@ class Ranks {
   };
 
   // With a rank on each of the nodes.
-  Ranks(std::span<const Node> nodes, const std::filesystem::path& program);
+  Ranks(std::span<const Node> nodes, const std::filesystem::path& program, Seconds deadline = kDefaultFaultDeadline);
   // With so many empty seats.
   Ranks(size_t seats, Options options);
   Ranks(const Ranks&) = delete;

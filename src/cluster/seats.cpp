@@ -17,7 +17,8 @@ constexpr Seconds kTimeToHalt{60};
 
 Ranks::Ranks(size_t seats, Options options) : options_(std::move(options)), seats_(seats) {}
 
-Ranks::Ranks(std::span<const Node> nodes, const std::filesystem::path& program) : Ranks(nodes.size(), {program}) {
+Ranks::Ranks(std::span<const Node> nodes, const std::filesystem::path& program, Seconds deadline)
+    : Ranks(nodes.size(), {program, deadline}) {
   std::vector<size_t> all(nodes.size());
   std::iota(all.begin(), all.end(), 0);
   line_up(std::move(all), nodes);

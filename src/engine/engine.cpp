@@ -16,8 +16,14 @@ void record_sample(Completion& completion, double seconds) {
 
 Engine::Engine(Deployment planned)
     : cluster_(std::move(planned)),
-      scheduler_(deployment().limits, cache_traits(deployment()), deployment().shape.vocabulary,
-                 deployment().plan.stages.size()) {}
+      scheduler_(cluster_.first_deployment().limits, cache_traits(cluster_.first_deployment()),
+                 deployment().shape.vocabulary, cluster_.first_deployment().plan.stages.size()) {
+  restart_scheduler();  // A node may have been lost during the load.
+}
+
+void Engine::restart_scheduler() {
+  scheduler_.restart(deployment().limits, cache_traits(deployment()), deployment().plan.stages.size());
+}
 
 std::vector<Report> Engine::reports(const AskReport& request) {
   constexpr size_t kMostAttempts = 3;
@@ -76,7 +82,7 @@ void Engine::tend(bool is_quiet) {
 void Engine::recover() {
   scheduler_.interrupt(cluster_.mend());
   if (cluster_.outage()) return;
-  scheduler_.restart(deployment().limits, cache_traits(deployment()), deployment().plan.stages.size());
+  restart_scheduler();
   try {
     open_cache_folder();
   } catch (const std::exception& error) {

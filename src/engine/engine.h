@@ -52,6 +52,7 @@ class Engine {
   // Nothing after a fault, from which it has then recovered.
   std::optional<StepResult> next_result();
   void recover();
+  void restart_scheduler();
   void open_cache_folder();
 
   Cluster cluster_;

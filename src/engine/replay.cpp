@@ -50,6 +50,7 @@ void Scheduler::charge(const Fault& fault) {
 
 void Scheduler::restart(const StepLimits& limits, const CacheTraits& traits, size_t stages) {
   policy_ = {limits, stages, traits.has_recurrent_state, policy_.prompts_first};
+  full_context_ = std::max(full_context_, limits.context);
   cache_ = PrefixCache(limits, traits);
   free_slots_.clear();
   for (SequenceId slot = 0; slot < limits.sequences; ++slot) free_slots_.insert(slot);

@@ -6,7 +6,10 @@
 namespace yoke {
 
 Scheduler::Scheduler(const StepLimits& limits, const CacheTraits& traits, size_t vocabulary, size_t stages)
-    : policy_{limits, stages, traits.has_recurrent_state}, vocabulary_(vocabulary), cache_(limits, traits) {
+    : policy_{limits, stages, traits.has_recurrent_state},
+      vocabulary_(vocabulary),
+      full_context_(limits.context),
+      cache_(limits, traits) {
   for (SequenceId slot = 0; slot < limits.sequences; ++slot) free_slots_.insert(slot);
 }
 
@@ -128,9 +131,10 @@ void Scheduler::accept_sample(Sequence& sequence, event::Token token) {
     return fail_request(sequence, error.what());
   }
   events_.emplace_back(sequence.id, std::move(token));
-  if (sequence.samples() == request.max_tokens || sequence.tokens.size() > policy_.limits.context) {
-    finish(sequence, FinishReason::length);
+  if (sequence.samples() == request.max_tokens || sequence.tokens.size() > full_context_) {
+    return finish(sequence, FinishReason::length);
   }
+  require_context(sequence);
 }
 
 void Scheduler::finish(Sequence& sequence, FinishReason reason) {

@@ -91,6 +91,7 @@ class Scheduler {
 
   BatchPolicy policy_;
   size_t vocabulary_;
+  size_t full_context_;  // The most that it has had. A reply that only a smaller one stops has failed.
   PrefixCache cache_;
   std::optional<DiskCache> disk_;
 

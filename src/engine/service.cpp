@@ -86,7 +86,7 @@ class EngineService final : public Service {
       : engine_(std::move(engine)),
         queue_limit_(options.queue_limit),
         has_cache_folder_(!options.cache_folder.empty()),
-        first_deployment_(engine_->deployment()) {
+        first_deployment_(engine_->cluster().first_deployment()) {
     Scheduler& scheduler = engine_->scheduler();
     scheduler.put_prompts_first(false);
     engine_->keep_on_disk(options.cache_folder, options.cache_folder_bytes);
@@ -215,6 +215,8 @@ class EngineService final : public Service {
 
     Scheduler& scheduler = engine_->scheduler();
     for (auto& [request, mailbox] : submitted) {
+      // Its retries would leave no quiet moment in which to take back the node that it needs.
+      if (!is_closing && request.prompt.size() > engine_->deployment().limits.context) engine_->tend(true);
       mailbox->id = scheduler.add(std::move(request));
       mailboxes_.emplace(mailbox->id, mailbox);
     }
@@ -257,7 +259,7 @@ class EngineService final : public Service {
   size_t queue_limit_;
   bool has_cache_folder_;
   // Clients were told its limits. A request that only a later plan has no room for fails as in an outage.
-  Deployment first_deployment_;
+  const Deployment& first_deployment_;
   std::shared_ptr<Desk> desk_ = std::make_shared<Desk>();
   std::map<RequestId, std::shared_ptr<Mailbox>> mailboxes_;  // For the engine's thread alone.
   std::once_flag joined_;

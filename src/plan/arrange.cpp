@@ -122,6 +122,7 @@ class Arranger {
     by_speed = normalised(by_speed);
 
     Candidate best = with_proportions(equal);
+    if (is_hopeless()) return best;
     Candidate bounded = by_speed == equal ? best : with_proportions(by_speed);
     for (size_t tries = 0; tries < kMostReliefs && !bounded.estimate.fits(); ++tries) {
       keep_better(best, bounded);
@@ -134,6 +135,16 @@ class Arranger {
   }
 
  private:
+  // Each try of other shares counts the Programs afresh. That is wasted on some of the nodes that cannot even hold the
+  // weights together, but with all of them it finds what a refusal should say.
+  bool is_hopeless() const {
+    const ModelWork& model = problem_.model;
+    uint64_t memory = 0;
+    for (const size_t node : outline_.nodes) memory += problem_.hardware.nodes[node].memory.bytes;
+    return outline_.nodes.size() < problem_.hardware.nodes.size() &&
+           memory < model.undivided().footprint(0, model.count_parts(model.layers(), true, true)).weights;
+  }
+
   Candidate estimated(Placement placement) const {
     Estimate result = estimate(problem_.model, problem_.hardware, placement, problem_.job);
     return {std::move(placement), std::move(result)};

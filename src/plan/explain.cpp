@@ -33,7 +33,9 @@ std::string refusal(const Problem& problem, const Candidate& nearest) {
     remedies.emplace_back("a smaller --prefill-step-size");
   if (excess < memory.cache) remedies.emplace_back("a shorter context or a smaller batch");
   if (!problem.wishes.shares.empty()) remedies.emplace_back("other --shares");
-  remedies.emplace_back("fewer bits with --quantize");
+  const auto is_narrow = [](WeightFormat format) { return format.bits <= 4; };
+  const bool has_few_bits = std::ranges::any_of(problem.model.formats(), is_narrow);
+  remedies.emplace_back(has_few_bits ? "a smaller model" : "fewer bits with --quantize");
   const size_t nodes = nearest.placement.nodes.size();
   return fmt::format("the model does not fit: {}{}; use {}, or give it more machines or memory",
                      shortage(problem, nearest), nodes == 1 ? "" : fmt::format(" ({})", layout_of(nearest)),

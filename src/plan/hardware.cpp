@@ -33,7 +33,8 @@ const LinkModel& Hardware::link_between(size_t one, size_t other) const {
 }
 
 std::string Hardware::label(size_t node) const {
-  const std::string& name = nodes[node].name;
+  std::string name = nodes[node].name;
+  std::ranges::replace_if(name, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
   return name.empty() ? fmt::format("node {}", node) : fmt::format("node {} ({})", node, name);
 }
 

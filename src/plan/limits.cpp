@@ -49,13 +49,14 @@ std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std:
                                         const StepLimits& limits, const auto& spares_a_tenth) {
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const MemoryBudget& budget = budgets[rank];
-    uint64_t need = 0;
+    uint64_t held = 0, activations = 0;
     for (size_t other = 0; other < ranks.size(); ++other) {
-      if (other == rank || budget.shares_pool_with(budgets[other]))
-        need += bytes_needed(ranks[other], limits) + budgets[other].activations;
+      if (other != rank && !budget.shares_pool_with(budgets[other])) continue;
+      held += bytes_needed(ranks[other], limits), activations += budgets[other].activations;
     }
-    if (need > budget.bytes - (budget.is_shared && spares_a_tenth(budget) ? budget.bytes / 10 : 0))
-      return {{rank, need}};
+    const uint64_t spare = budget.is_shared && spares_a_tenth(budget) ? budget.bytes / 10 : 0;
+    // The activations may use the spare part.
+    if (held + std::max(activations, spare) > budget.bytes) return {{rank, held + activations}};
   }
   return std::nullopt;
 }

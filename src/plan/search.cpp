@@ -43,7 +43,8 @@ void check_wishes(const ModelWork& model, const Hardware& hardware, const Wishes
   }
 }
 
-std::vector<double> speeds_alone(ModelWork& model, const Hardware& hardware, const PlannedJob& job, const Wishes& wishes) {
+std::vector<double> speeds_alone(ModelWork& model, const Hardware& hardware, const PlannedJob& job,
+                                 const Wishes& wishes) {
   Placement alone{.plan = {.stages = {{model.layers(), {0, 1}}}, .proportions = {1}},
                   .step_tokens = wishes.step_tokens != 0 ? wishes.step_tokens : wishes.most_step_tokens};
   std::vector<double> speeds;

@@ -21,10 +21,10 @@ from cli import HANG_GUARD_S, wait_until
 class Server:
     """`yoke serve` on the loopback of this machine or, given a `network`, of its host 0. It may still be loading."""
 
-    def __init__(self, *flags, network=None):
+    def __init__(self, *flags, network=None, port=0):
         self.network, self.lines, self.port = network, [], None
         self.on_line = lambda line: None
-        command = [*(network.prefix(0) if network else []), YOKE, "serve", "--port", 0, *flags]
+        command = [*(network.prefix(0) if network else []), YOKE, "serve", "--port", port, *flags]
         pipe = subprocess.PIPE
         self.head = subprocess.Popen(
             [str(word) for word in command], stdout=pipe, stderr=pipe, text=True, start_new_session=True

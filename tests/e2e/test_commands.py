@@ -184,7 +184,7 @@ def test_windows_line_ends_give_the_same_prompt_unless_they_are_meant(model, tmp
     for saved, read in [("a\r\n\r\nb\r\n", "a\n\nb\n"), ("a\r\nb\n", "a\r\nb\n"), ("a\rb\r\n", "a\rb\r\n")]:
         path.write_bytes(saved.encode("utf-16"))
         assert json_of(*tokenize, path)["text"] == read
-        assert json_of(*tokenize, "-", stdin=saved)["text"] == saved
+        assert json_of(*tokenize, "-", stdin=saved)["text"] == read
 
 
 def test_text_that_is_not_unicode_is_refused(model, tmp_path):

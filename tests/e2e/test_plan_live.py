@@ -84,6 +84,7 @@ def test_a_planned_run_gives_one_nodes_tokens_and_writes_its_plan_down(tmp_path,
 
 
 def test_too_little_memory_is_refused_before_any_rank_starts(tmp_path, key, wide):
+    """Field report 26."""
     with Node(tmp_path / "node", "--key-file", key, "--memory", "5MB") as node:
         command = [*SHORT_REPLY, *wide, "--peers", node.address, "--key-file", key]
         message = only_error(run(*command, "--tensor", "--shares", "1,3"))
@@ -96,6 +97,7 @@ def test_too_little_memory_is_refused_before_any_rank_starts(tmp_path, key, wide
 
 
 def test_a_nodes_memory_follows_the_plan_up_to_the_full_context(tmp_path):
+    """Field report 27."""
     context = 1024
     heads = {"hidden_size": 64, "num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 128}
     config = write_bare_config(tmp_path / "config.json", max_position_embeddings=context, num_hidden_layers=4, **heads)
@@ -112,11 +114,12 @@ def test_a_nodes_memory_follows_the_plan_up_to_the_full_context(tmp_path):
     for short, full in zip(planned_and_taken(64), planned_and_taken(context), strict=True):
         planned_growth, growth = full[0] - short[0], full[1] - short[1]
         assert planned_growth == pytest.approx((context - 64) * 4 * 2 * 16 * 128 * 2)
-        assert growth <= planned_growth + 8 * MB  # Huge pages round it up.
+        assert planned_growth / 2 <= growth <= planned_growth + 8 * MB  # Huge pages round it up.
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an instruction set of x86")
 def test_an_old_machine_gets_less_or_nothing_and_the_log_says_why(tmp_path, key, wide):
+    """Field report 31. bench/planner.py times the result."""
     if "AVX-512" not in output_of("--version"):
         pytest.skip("this processor is not several times faster than it is with SSE2")
     flags = ["--key-file", key, "--threads", 1, "--device", "cpu"]
@@ -124,6 +127,26 @@ def test_an_old_machine_gets_less_or_nothing_and_the_log_says_why(tmp_path, key,
         result = run("generate", "-p", "a", "-m", 2, *wide, *flags, "--peers", node.address)
     assert result.returncode == 0, result.stderr
     assert re.search(r"^Plan: It (leaves out|gives) node 1 .* times slower than node 0", result.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("is_launched", [False, True])
+def test_nodes_that_are_started_for_the_run_are_measured_too(tmp_path, wide, is_launched):
+    hostfile = tmp_path / "hosts.json"
+    hostfile.write_text(json.dumps([{"ssh": "127.0.0.1", "ips": ["127.0.0.1"]}] * 2))
+    generate = ["generate", "-p", "a" * 600, "-m", 2, *wide, "--device", "cpu"]
+    starting = ["--hostfile", hostfile]
+    result = run("launch", *starting, "--", *generate) if is_launched else run(*generate, *starting)
+    assert result.returncode == 0 and re.search("Plan: .*; expect .* to read 1024 tokens", result.stderr), result.stderr
+    assert not is_launched or " on 2 nodes; expect" in result.stderr
+
+
+def test_without_measuring_a_layout_is_found_that_holds_the_context(tmp_path):
+    """With one KV head, each rank of a tensor split would keep the whole cache."""
+    config = write_bare_config(tmp_path / "config.json", num_key_value_heads=1, head_dim=256, num_hidden_layers=4)
+    flags = ["--model", config, "--random-weights", "--device", "cpu", "--nodes", 2, "--memory", "5MB", "-p", 1000]
+    flags += ["-g", 2, "-n", 1, "--prefill-step-size", 16]
+    assert "the memory holds a context of" in error_of("benchmark", *flags, "--tensor")
+    assert json_of("benchmark", *flags)["layout"] == "pipeline"
 
 
 def test_over_a_slow_link_the_plan_is_a_pipeline(tmp_path, key, wide):

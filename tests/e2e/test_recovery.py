@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import math
 import os
 import random
 import re
 import select
 import signal
 import socket
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +17,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+import test_cuda
 from disturbances import Server, Stream, held, stalled
 from nodes import Node, write_checkpoint, write_key
+from paths import YOKE
 from safetensors.numpy import load_file, save_file
 
 from cli import HANG_GUARD_S, Run, error_of, json_of, output_of, wait_until
@@ -123,7 +127,11 @@ def test_overlapping_requests_with_cancels_and_then_a_stalled_compute_thread(fla
             list(clients.map(ask, *zip(*requests, strict=True)))
         assert server.faults() == []
         with stalled(victim):
-            Stream(server, LONG).assert_same_as(undisturbed(LONG))
+            stream = Stream(server, LONG)
+            while (health := server.json("/health"))[0] == 200:
+                assert stream.is_alive(), "/health never showed the stall"
+            assert health[1]["status"] == "recovering" and health[1]["reason"].startswith("rank 1: its compute thread")
+            stream.assert_same_as(undisturbed(LONG))
             assert server.faults() == [("stall", 1)] and "rank 1: its compute thread has not run" in server.log()
 
 
@@ -141,11 +149,12 @@ def test_ranks_that_are_stuck_inside_mlx_are_started_afresh(flags):
 
 
 @contextlib.contextmanager
-def proxy_to(port):
+def proxy_to(port, cut_after_bytes=math.inf):
     """Gives an address, and an event that makes its connections stay open but carry nothing."""
     is_cut, is_over, others = threading.Event(), threading.Event(), {}
 
     def forward():
+        carried = 0
         while not is_over.is_set():
             for end in select.select([listener, *others], [], [], 0.05)[0]:
                 if is_cut.is_set():
@@ -157,6 +166,8 @@ def proxy_to(port):
                     with contextlib.suppress(OSError):
                         if data := end.recv(1 << 16):
                             others[end].sendall(data)
+                            if (carried := carried + len(data)) > cut_after_bytes:
+                                is_cut.set()
                             continue
                     for each in (end, others.pop(end)):
                         others.pop(each, None)
@@ -220,8 +231,9 @@ def test_a_request_whose_logits_are_not_finite_fails_alone(tmp_path, undisturbed
     save_file(tensors, weights)
     sound = LONG | {"logit_bias": {str(tilde): -100}}
     with Server("--model", weights.parent, "--precise", "--nodes", 2) as server:
-        stream = Stream(server.ready(), sound).wait_for_events()
-        assert "not finite" in Stream(server, {"prompt": "a~"}).error()
+        with mid_stream(server.ready(), sound) as stream:
+            damaged = Stream(server, {"prompt": "a~"})
+        assert "not finite" in damaged.error() and damaged.times[-1] < stream.end().times[-1]
         stream.assert_same_as(undisturbed(sound))
         assert server.json("/health")[0] == 200 and server.faults() == []
 
@@ -283,15 +295,98 @@ def test_shares_stages_and_the_cache_folder_follow_the_nodes(tmp_path, flags, ke
         Stream(server, LONG).assert_same_as(undisturbed(LONG))
 
 
-def test_a_checkpoint_that_can_no_longer_be_loaded_is_reported(tmp_path):
-    model = write_checkpoint(tmp_path / "model")
-    with Server("--model", model) as server:
-        (rank,) = server.ready().ranks()
-        (model / "model.safetensors").unlink()
-        rank.kill()
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_checkpoint_that_has_changed_is_not_mixed_with_the_old_one(tmp_path, is_replaced):
+    weights = write_checkpoint(tmp_path / "model") / "model.safetensors"
+    with Server("--model", weights.parent, "--nodes", 2) as server:
+        victim = server.ready().ranks()[1]
+        tuned = {name: tensor + 0.1 for name, tensor in load_file(weights).items()}
+        weights.unlink()
+        if is_replaced:
+            save_file(tuned, weights)
+        victim.kill()
         wait_until(lambda: server.json("/health")[1]["status"] == "failed", "the server has given up")
-        assert "has neither model.safetensors nor" in server.json("/health")[1]["reason"]
-        assert server.faults() == [("crash", 0), ("error", 0), ("error", 0)] and server.ranks() == []
+        status, body = server.json("/v1/completions", SHORT)
+        assert status == 503 and f"the weights in {weights.parent} have changed" in body["error"]["message"]
+
+
+def test_a_smaller_context_fails_a_reply_and_a_long_prompt_gets_its_node_back(tmp_path, flags, key):
+    with contextlib.ExitStack() as stack:
+        node = stack.enter_context(Node(tmp_path / "node", *key))
+        server = stack.enter_context(Server(*flags, *key, "--peers", node.address, "--tensor", "--memory", "1500kB"))
+        context = server.ready().cluster()["plan"]["context"]
+        with mid_stream(server, {"prompt": "Hello", "max_tokens": context - 10}) as stream:
+            node.process.kill()
+        assert "the nodes that are left hold a context of" in stream.error()
+
+        stack.enter_context(Node(tmp_path / "node", *key, listen=node.address))
+        long_prompt = {"prompt": "a" * (context - 10), "max_tokens": 1}
+        wait_until(lambda: server.json("/v1/completions", long_prompt)[0] == 200, "the retries succeed")
+
+
+def test_a_node_that_is_lost_while_loading_does_not_shrink_the_context_for_good(tmp_path, flags, key):
+    with contextlib.ExitStack() as stack:
+        node = stack.enter_context(Node(tmp_path / "node", *key))
+        address, is_cut = stack.enter_context(proxy_to(node.port, cut_after_bytes=100_000))
+        server = stack.enter_context(
+            Server(*flags, *key, "--peers", address, "--tensor", "--memory", "1500kB", *DEADLINE)
+        )
+        assert server.ready().states() == ["ready", "lost"] and is_cut.is_set()
+        shrunk = server.cluster()["plan"]["context"]
+        assert server.json("/v1/models")[1]["data"][0]["max_model_len"] > shrunk + 20
+        assert Stream(server, {"prompt": "a" * (shrunk + 20)}).error().endswith("when the others are back")
+
+
+def test_a_measured_plan_is_made_again_over_the_survivors(tmp_path, flags, key, undisturbed):
+    """No node holds the model alone, and no layout is named."""
+    request = LONG | {"max_tokens": 100}
+    with contextlib.ExitStack() as stack:
+        nodes = [stack.enter_context(Node(tmp_path / name, *key)) for name in "abc"]
+        peers = ",".join(node.address for node in nodes)
+        server = stack.enter_context(Server(*flags, *key, "--peers", peers, "--memory", "800kB"))
+        used = server.ready().states().index("ready", 1)
+        with mid_stream(server, request) as stream:
+            nodes[used - 1].process.kill()
+        stream.assert_same_as(undisturbed(request))
+        assert server.faults() == [("node", used)] and server.log().count("; expect ") == 2
+
+
+@pytest.mark.parametrize("family", ["hybrid", "experts"])
+def test_recurrent_state_and_sliding_windows_are_replayed(tmp_path, family):
+    (tmp_path / "config.json").write_text(json.dumps(test_cuda.COMMON | test_cuda.CONFIGS[family]))
+    flags = ["--model", tmp_path / "config.json", "--random-weights", "--precise", "--threads", 1]
+    request = LONG | {"prompt": "Hello" * 30, "max_tokens": 100}
+    with Server(*flags, "--nodes", 2, "--prefill-step-size", 32) as server:
+        expected = Stream(server.ready(), request).end()
+        with mid_stream(server, request) as stream:
+            server.ranks()[0].kill()
+        stream.assert_same_as(expected)
+        assert server.faults() == [("crash", 0)]
+
+
+@pytest.mark.parametrize("loses_the_node", [False, True])
+def test_a_benchmark_repeats_a_disturbed_trial_and_fails_without_its_node(tmp_path, flags, key, loses_the_node):
+    benchmark = ["benchmark", *flags, *key, "--tensor", "-p", 8, "-g", 20, "-n", 2, "--delay", 1]
+    with Node(tmp_path / "node", *key) as node:
+        command = [str(word) for word in (YOKE, *benchmark, "--peers", node.address)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as head:
+            next(line for line in head.stdout if line.startswith("Trial 1"))
+            (node.process if loses_the_node else node.ranks()[0]).kill()
+            log = head.communicate(timeout=HANG_GUARD_S)[1]
+    assert head.returncode == loses_the_node
+    assert ("error: a node was lost" if loses_the_node else "The trial met a fault, and is repeated") in log
+
+
+def test_a_head_and_a_node_start_again_at_once_on_their_ports_after_kills(tmp_path, flags, key, undisturbed):
+    expected, address, port = undisturbed(SHORT), "127.0.0.1:0", 0
+    for _ in range(50):
+        with (
+            Node(tmp_path / "node", *key, listen=address) as node,
+            Server(*flags, *key, "--peers", node.address, "--tensor", port=port) as server,
+        ):
+            Stream(server.ready(), SHORT).assert_same_as(expected)
+            address, port, ranks = node.address, server.port, server.ranks() + node.ranks()
+        wait_until(lambda left=ranks: all(map(has_gone, left)), "the ranks have gone")
 
 
 def test_fifty_kills_leak_nothing_and_then_the_cluster_sleeps(tmp_path, flags, key, undisturbed):

@@ -15,7 +15,7 @@ Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes
   if (first_nodes != 0) options.nodes.resize(first_nodes);
   if (cluster.wants_a_stage_for_each_node()) options.layout.stages = options.nodes.size();
   options.lone_share = lone;
-  options.may_measure = !cluster.nodes().has_started_nodes();
+  options.may_measure = true;
   options.prompt_tokens = sizes.prompt;
   options.generated_tokens = sizes.generated;
   source.quantization = cluster.quantization();
@@ -26,10 +26,9 @@ Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes
   return deployment;
 }
 
-std::string measure_nodes(const ClusterFlags& cluster, Deployment& deployment) {
+std::string measure_nodes(Deployment& deployment) {
   constexpr uint64_t kLargestCachedBytes = 32'000'000;
   if (are_calibrated(deployment.nodes)) return "";
-  if (cluster.nodes().has_started_nodes()) return "nodes that are started for a run serve nothing else; use --peers";
   uint64_t weight_bytes = 0;
   for (const ProgramCost& cost : deployment.costs) weight_bytes += cost.weight_bytes();
   if (weight_bytes <= kLargestCachedBytes) return "so small a model stays in the processor's caches";

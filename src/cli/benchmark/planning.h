@@ -9,6 +9,6 @@ namespace yoke::cli::benchmark {
 Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes, size_t first_nodes, LoneShare lone);
 
 // Has the nodes' speeds measured, unless planning did that. Returns why they cannot be, or nothing.
-std::string measure_nodes(const ClusterFlags& cluster, Deployment& deployment);
+std::string measure_nodes(Deployment& deployment);
 
 }  // namespace yoke::cli::benchmark

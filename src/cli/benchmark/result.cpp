@@ -78,6 +78,7 @@ std::string Result::setup_label() const {
   for (const auto& [name, value] : settings) {
     const bool is_told = name == "nodes" || name == "first" || name == "layout" || name == "stages";
     if (!is_told || !error.empty()) parts.push_back(describe_setting(name, value));
+    if (name == "first" && error.empty() && value != std::to_string(nodes.size())) parts.push_back(value + " offered");
   }
   return parts.empty() ? "not run" : fmt::to_string(fmt::join(parts, ", "));
 }

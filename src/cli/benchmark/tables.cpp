@@ -75,7 +75,7 @@ Table time_table(std::span<const Result> results) {
 
 Table memory_table(std::span<const Result> results) {
   Table table{"Memory",
-              {"Run", "Node", "Device", "Weights", "Cache", "Host peak", "On GPU", "Decode GB/s", "Of GB/s", "Share"},
+              {"Run", "Node", "Device", "Weights", "Cache", "Host peak", "On GPU", "Decode GB/s", "Most GB/s", "Share"},
               3};
   for_each_node(results, [&](Row row, const Result& /*result*/, const NodeResult& node) {
     const std::optional<double> share = node.bandwidth_share();

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/hash.h"
+#include "base/log.h"
 #include "cli/io.h"
 
 namespace yoke::cli::benchmark {
@@ -18,7 +19,7 @@ std::vector<Request> make_requests(Sizes sizes, size_t vocabulary) {
   return requests;
 }
 
-Trial run_trial(Engine& engine, std::span<const Request> requests, Sizes sizes, bool wants_trace) {
+Trial try_trial(Engine& engine, std::span<const Request> requests, Sizes sizes, bool wants_trace) {
   engine.reports({AskReport::Action::open_account, sizes.prompt, wants_trace});
   Timing timing;
   for (const Completion& completion : engine.generate(requests)) {
@@ -30,6 +31,22 @@ Trial run_trial(Engine& engine, std::span<const Request> requests, Sizes sizes, 
     timing.generation_tps = static_cast<double>(sizes.tokens_in(1)) / (timing.total_s - timing.ttft_s);
   }
   return {timing, engine.reports({AskReport::Action::close_account})};
+}
+
+// One that meets a fault would count the pause and the replay.
+Trial run_trial(Engine& engine, std::span<const Request> requests, Sizes sizes, bool wants_trace) {
+  constexpr size_t kMostAttempts = 3;
+  const Cluster& cluster = engine.cluster();
+  for (size_t attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const auto recoveries = cluster.status().recoveries;
+    Trial trial = try_trial(engine, requests, sizes, wants_trace);
+    if (cluster.deployment().offered_as != cluster.first_deployment().offered_as) {
+      fail("a node was lost, so the trials cannot be compared; run the benchmark again");
+    }
+    if (cluster.status().recoveries == recoveries) return trial;
+    log("The trial met a fault, and is repeated");
+  }
+  fail("a trial met a fault at each of {} attempts", kMostAttempts);
 }
 
 std::string format_rates(const Timing& timing, std::span<const Report> ranks) {

@@ -191,7 +191,8 @@ void NodeServer::serve_head(Channel& channel, const Claim& claim, const std::str
   rank_.reset();
   head_.clear();
   outcome_ = *std::move(outcome);
-  is_done_ = options_.serves_once;
+  // A head claims without a ticket to measure the nodes, and may then come back to run its model.
+  is_done_ = options_.serves_once && (!ticket_.empty() || outcome_.status != 0);
   released_.notify_all();
 }
 

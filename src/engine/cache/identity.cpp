@@ -5,23 +5,9 @@
 
 #include "base/version.h"
 #include "base/wire.h"
+#include "checkpoint/weight_files.h"
 
 namespace yoke {
-namespace {
-
-// Reading the weights to hash them would double the time to start.
-std::map<std::string, std::pair<uint64_t, int64_t>> describe_weight_files(const ModelSource& source) {
-  std::map<std::string, std::pair<uint64_t, int64_t>> files;
-  if (source.random_weights) return files;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(
-           source.folder, std::filesystem::directory_options::skip_permission_denied)) {
-    if (entry.path().extension() != ".safetensors" || !entry.is_regular_file()) continue;
-    files[canonical(entry.path())] = {entry.file_size(), entry.last_write_time().time_since_epoch().count()};
-  }
-  return files;
-}
-
-}  // namespace
 
 CacheTraits cache_traits(const Deployment& deployment) {
   return {widest_window(deployment.costs), has_recurrent_state(deployment.costs),

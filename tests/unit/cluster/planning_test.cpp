@@ -112,14 +112,19 @@ TEST(Planning, WhatIsWorthMeasuring) {
   const std::vector<Node> apart = measured(std::vector<NodeModel>(2), kCable).nodes, here(2, apart[0]);
   constexpr uint64_t kTiny = kMegabyte, kSmall = 500 * kMegabyte, kLarge = 50'000 * kMegabyte;
   const Layout open{.stages = 0}, tensor{.stages = 1}, all_named{.stages = 1, .shares = {1, 1}};
-  EXPECT_FALSE(is_worth_measuring(std::span(apart).first(1), open, kLarge));
-  EXPECT_FALSE(is_worth_measuring(apart, all_named, kLarge));
-  EXPECT_FALSE(is_worth_measuring(apart, tensor, kTiny));
-  EXPECT_TRUE(is_worth_measuring(apart, tensor, kSmall));
-  EXPECT_TRUE(is_worth_measuring(apart, open, kTiny));
-  EXPECT_FALSE(is_worth_measuring(here, open, kSmall));
-  EXPECT_FALSE(is_worth_measuring(here, tensor, kLarge));
-  EXPECT_TRUE(is_worth_measuring(here, open, kLarge));
+  const auto is_worth = [](std::vector<Node> nodes, const Layout& layout, uint64_t bytes, bool are_started = false) {
+    return is_worth_measuring({.layout = layout, .nodes = std::move(nodes), .are_started = are_started}, bytes);
+  };
+  EXPECT_FALSE(is_worth(apart, open, kTiny, true));
+  EXPECT_TRUE(is_worth(apart, open, kSmall, true));
+  EXPECT_FALSE(is_worth({apart[0]}, open, kLarge));
+  EXPECT_FALSE(is_worth(apart, all_named, kLarge));
+  EXPECT_FALSE(is_worth(apart, tensor, kTiny));
+  EXPECT_TRUE(is_worth(apart, tensor, kSmall));
+  EXPECT_TRUE(is_worth(apart, open, kTiny));
+  EXPECT_FALSE(is_worth(here, open, kSmall));
+  EXPECT_FALSE(is_worth(here, tensor, kLarge));
+  EXPECT_TRUE(is_worth(here, open, kLarge));
 }
 
 TEST(Planning, NoiseDoesNotTellLikeNodesApart) {

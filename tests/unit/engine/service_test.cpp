@@ -291,7 +291,9 @@ TEST_P(ServedOnce, ALostRankIsAPauseWhetherIdleOrBusy) {
   EXPECT_EQ(service->status().recoveries, 1);
 
   const auto gate = std::make_shared<Gate>();
-  const auto running = service->submit({.prompt = {2}, .max_tokens = 30, .constraint = gate});
+  Request gated = request_for({2}, 30);
+  gated.constraint = gate;
+  const auto running = service->submit(gated);
   gate->is_reached.wait(false);
   const auto queued = service->submit(request_for({2}, 30));
   kill_a_rank();

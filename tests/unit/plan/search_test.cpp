@@ -110,7 +110,8 @@ TEST_F(Search, MixedLayoutsCanBeRuledOut) {
 
 TEST_F(Search, NoCutOrShareIsMuchBetterThanTheChosenOne) {
   hardware.nodes[1].speed = {.read_bytes_per_s = 250e9, .matmul_flops_per_s = 12e12};
-  for (const PlannedJob& each : {PlannedJob{128, 512}, PlannedJob{4096, 128}, PlannedJob{32768, 16}, PlannedJob{512, 256, 8}}) {
+  for (const PlannedJob& each :
+       {PlannedJob{128, 512}, PlannedJob{4096, 128}, PlannedJob{32768, 16}, PlannedJob{512, 256, 8}}) {
     job = each;
     for (const size_t stages : {1, 2}) {
       const Candidate best = choose({.stages = stages}).best();
