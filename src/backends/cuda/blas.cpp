@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 
-struct Functions {
+struct BlasFunctions {
   SharedLibrary library{fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR)};
   decltype(cublasLtCreate)* create = YOKE_FIND(cublasLtCreate);
   decltype(cublasLtGetVersion)* version = YOKE_FIND(cublasLtGetVersion);
@@ -28,8 +28,8 @@ struct Functions {
   decltype(cublasLtMatmul)* multiply = YOKE_FIND(cublasLtMatmul);
 };
 
-const Functions& functions() {
-  static const Functions kFunctions;
+const BlasFunctions& functions() {
+  static const BlasFunctions kFunctions;
   return kFunctions;
 }
 
@@ -62,7 +62,7 @@ bool Blas::is_available() { return !acts_modestly() && functions().library.is_wh
 size_t Blas::version() { return functions().version(); }
 
 Blas::Blas(const Stream& stream) : state_(new State{stream.get()}) {
-  const Functions& f = functions();
+  const BlasFunctions& f = functions();
   require(f.init_product(&state_->product, sizeof state_->product, CUBLAS_COMPUTE_32F, CUDA_R_32F), "starting");
   const cublasOperation_t transposed = CUBLAS_OP_T;
   require(f.set_product(&state_->product, CUBLASLT_MATMUL_DESC_TRANSA, &transposed, sizeof transposed), "starting");

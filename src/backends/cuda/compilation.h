@@ -1,6 +1,7 @@
 // What the operations are compiled into, and the function that compiles each.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -24,6 +25,19 @@ struct Compilation {
   Buffer* home(Value value) { return values[value].home; }
   // The value in BF16 or, if not `narrow`, in FP32.
   Buffer* operand(Value value, bool narrow);
+  // The operation that follows the one that writes `value`, if it is an `Op` and the only one that reads `value`.
+  template <class Op>
+  const Op* sole_reader_after(Value value) {
+    const auto writes_it = [&](const auto& each) {
+      if constexpr (requires { each.out; }) return each.out == value;
+      return false;
+    };
+    const auto writer =
+        std::ranges::find_if(program.operations, [&](const Operation& each) { return std::visit(writes_it, each); });
+    const Op* next = writer + 1 == program.operations.end() ? nullptr : std::get_if<Op>(&writer[1]);
+    const bool has_one_reader = values[value].home_readers == 1 && values[value].narrow == nullptr;
+    return next != nullptr && next->in == value && has_one_reader ? next : nullptr;
+  }
   // Adds a task after the row operations that are still open.
   void add(Rows rows, const std::vector<Buffer*>& buffers, Schedule::Task task);
 

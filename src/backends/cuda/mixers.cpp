@@ -4,6 +4,27 @@
 #include "backends/cuda/kernels/recurrence.h"
 
 namespace yoke::cuda {
+namespace {
+
+// What follows an attention, if the kernel that joins the parts of short sequences can do it too.
+struct Sequel {
+  const op::Norm* norm;
+  const op::Gate* gate;
+};
+
+std::optional<Sequel> sequel_of(Compilation& c, const op::Attention& attention) {
+  const auto* norm = c.sole_reader_after<op::Norm>(attention.out);
+  const auto* gate = c.sole_reader_after<op::Gate>(norm != nullptr ? norm->out : attention.out);
+  if (gate == nullptr || gate->activation != op::Activation::sigmoid || c.width(gate->gate) != c.width(gate->in) ||
+      c.fuser.outlets_of(gate->out).size() != 1) {
+    return std::nullopt;
+  }
+  const bool suits_norm = norm == nullptr || (!norm->gain && norm->scale == 1 && norm->group == kNormedHeadDim &&
+                                              attention.head_dim == kNormedHeadDim);
+  return suits_norm ? std::optional(Sequel{norm, gate}) : std::nullopt;
+}
+
+}  // namespace
 
 void compile(Compilation& c, const op::Attention& attention) {
   const auto head_dim = static_cast<int>(attention.head_dim);
@@ -26,13 +47,25 @@ void compile(Compilation& c, const op::Attention& attention) {
       attention_partials(c.queue, shape, static_cast<int>(limits.sequences), static_cast<int>(limits.tokens));
   Buffer *queries = c.operand(attention.queries, is_fast), *out = c.home(attention.out);
   Buffer* partials = is_fast ? c.schedule.new_bytes(floats * sizeof(float)) : nullptr;
-  c.add(Rows::tokens, {queries, out, partials}, [=, &c] {
+  const std::optional<Sequel> sequel = is_fast ? sequel_of(c, attention) : std::nullopt;
+  Buffer* gate = sequel ? c.home(sequel->gate->gate) : nullptr;
+  Buffer* gated = sequel ? c.fuser.outlets_of(sequel->gate->out)[0] : nullptr;
+  const auto are_all_short = [&c] { return c.batch.long_sequences().count == 0; };
+  c.add(Rows::tokens, {queries, out, partials, gate, gated}, [=, &c] {
     Attention settings = shape;
     settings.queries = queries->view, settings.out = out->view, settings.cache = c.cache.pages(region, shape.cache);
     if (!is_fast) return attend_plainly(c.queue, settings, c.batch.tokens(), c.batch.count(Rows::tokens));
+    if (sequel && are_all_short()) {
+      settings.out = gated->view, settings.sigmoid_gate = gate->view;
+      if (sequel->norm != nullptr) settings.has_norm = true, settings.norm_epsilon = sequel->norm->epsilon;
+    }
     attend_in_parts(c.queue, settings, c.batch.short_sequences(), partials->data<float>());
     attend_in_tiles(c.queue, settings, c.batch.long_sequences());
   });
+  if (!sequel) return;
+  if (sequel->norm != nullptr) compile(c, *sequel->norm), c.done_early.insert(sequel->norm->out);
+  compile(c, *sequel->gate), c.done_early.insert(sequel->gate->out);
+  c.fuser.flush(are_all_short);
 }
 
 void compile(Compilation& c, const op::Convolution& convolution) {

@@ -23,7 +23,7 @@ bool is_true_everywhere(Group& group, Range team, bool own) {
 
 #ifdef NCCL_MAJOR
 
-struct Functions {
+struct NcclFunctions {
   SharedLibrary library{"libnccl.so.2"};
   decltype(ncclGetUniqueId)* make_id = YOKE_FIND(ncclGetUniqueId);
   decltype(ncclCommInitRank)* join = YOKE_FIND(ncclCommInitRank);
@@ -35,7 +35,7 @@ struct Functions {
 
 class Communicator final : public Nccl {
  public:
-  Communicator(const Functions& functions, ncclUniqueId id, Range team, size_t rank, cudaStream_t stream)
+  Communicator(const NcclFunctions& functions, ncclUniqueId id, Range team, size_t rank, cudaStream_t stream)
       : functions_(functions), stream_(stream) {
     require(functions_.join(&communicator_, static_cast<int>(team.size()), id, static_cast<int>(rank - team.begin)));
   }
@@ -69,13 +69,13 @@ class Communicator final : public Nccl {
     fail<PeerError>("NCCL failed: {}", functions_.describe(status));
   }
 
-  Functions functions_;
+  NcclFunctions functions_;
   cudaStream_t stream_;
   ncclComm_t communicator_ = nullptr;
 };
 
 // NCCL picks its own interfaces, and may try an unreachable one for minutes. Such an attempt is left to end by itself.
-std::unique_ptr<Nccl> connect_in_time(const Functions& functions, ncclUniqueId id, Range team, size_t rank,
+std::unique_ptr<Nccl> connect_in_time(const NcclFunctions& functions, ncclUniqueId id, Range team, size_t rank,
                                       const Stream& stream) {
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(30);
   std::packaged_task<std::unique_ptr<Nccl>()> attempt([=, gpu = stream.gpu(), used_stream = stream.get()] {
@@ -102,7 +102,7 @@ std::unique_ptr<Nccl> connect_in_time(const Functions& functions, ncclUniqueId i
 
 std::unique_ptr<Nccl> Nccl::join(Group& group, Range team, [[maybe_unused]] const Stream& stream) {
 #ifdef NCCL_MAJOR
-  const Functions functions;
+  const NcclFunctions functions;
   ncclUniqueId id{};
   const bool is_able =
       functions.library.is_whole() && (group.rank() != team.begin || functions.make_id(&id) == ncclSuccess);

@@ -86,29 +86,35 @@ void RowFuser::append(Value keys, Value values, Cache::Region region, CacheView 
   pages_.reset();
 }
 
-void RowFuser::flush() {
+std::vector<Buffer*> RowFuser::outlets_of(Value value) const {
+  const Values::Entry& entry = values_[value];
+  std::vector<Buffer*> outlets;
+  if (entry.home_readers != 0) outlets.push_back(entry.home);
+  if (entry.narrow != nullptr && entry.narrow != entry.home) outlets.push_back(entry.narrow);
+  return outlets;
+}
+
+void RowFuser::flush(std::function<bool()> is_done) {
   if (drafts_.empty()) return;
   std::vector<Buffer*> buffers;
   for (Draft& draft : drafts_) {
-    if (draft.result) {
-      Values::Entry& entry = values_[*draft.result];
-      if (entry.home_readers != 0) draft.outs.push_back(entry.home);
-      if (entry.narrow != nullptr && entry.narrow != entry.home) draft.outs.push_back(entry.narrow);
-      entry.is_copied = true;
-    }
+    if (draft.result) draft.outs = outlets_of(*draft.result), values_[*draft.result].is_copied = true;
     for (const auto& [field, buffer] : draft.views) buffers.push_back(buffer);
     buffers.insert(buffers.end(), draft.outs.begin(), draft.outs.end());
   }
-  schedule_.add(rows_, buffers, [this, drafts = std::exchange(drafts_, {}), pages = pages_, rows = rows_] {
-    Chains all{.tokens = batch_.tokens()};
-    if (pages) all.cache = cache_.pages(pages->first, pages->second);
-    for (const Draft& draft : drafts) {
-      Chain& chain = all.chains[all.count++] = draft.chain;
-      for (const auto& [field, buffer] : draft.views) chain.*field = buffer != nullptr ? buffer->view : View();
-      std::ranges::transform(draft.outs, chain.outs, &Buffer::view);
-    }
-    run_chains(queue_, all, batch_.count(rows));
-  });
+  schedule_.add(
+      rows_, buffers,
+      [this, drafts = std::exchange(drafts_, {}), pages = pages_, rows = rows_, is_done = std::move(is_done)] {
+        if (is_done && is_done()) return;
+        Chains all{.tokens = batch_.tokens()};
+        if (pages) all.cache = cache_.pages(pages->first, pages->second);
+        for (const Draft& draft : drafts) {
+          Chain& chain = all.chains[all.count++] = draft.chain;
+          for (const auto& [field, buffer] : draft.views) chain.*field = buffer != nullptr ? buffer->view : View();
+          std::ranges::transform(draft.outs, chain.outs, &Buffer::view);
+        }
+        run_chains(queue_, all, batch_.count(rows));
+      });
 }
 
 }  // namespace yoke::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -41,7 +42,10 @@ class RowFuser {
   void append(Value keys, Value values, Cache::Region region, CacheView shape);
 
   // Schedules the open chains. Whatever reads their results from memory must come after this.
-  void flush();
+  // They are skipped in a Step for which `is_done` says that an earlier kernel has written their results.
+  void flush(std::function<bool()> is_done = {});
+  // Where the last stage of a chain writes `value`.
+  std::vector<Buffer*> outlets_of(Value value) const;
 
  private:
   bool writes(const Buffer* buffer) const;

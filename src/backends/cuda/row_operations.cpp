@@ -27,10 +27,44 @@ void compile(Compilation& c, const op::Combine& combine) {
       c.width(combine.routes) / 2;
 }
 
-void compile(Compilation& c, const op::Norm& norm) {
+namespace {
+
+void chain_norm(Compilation& c, const op::Norm& norm) {
   RowFuser::Draft& draft = c.fuser.apply(norm.in, Stage::first_norm, norm.out, static_cast<int>(norm.group));
   Chain::Norm& settings = draft.stage == Stage::first_norm ? draft.chain.first_norm : draft.chain.second_norm;
   settings = {true, norm.gain_first, norm.epsilon, norm.scale, c.weights[norm.gain]};
+}
+
+// For a few tokens they are one kernel, and otherwise two chains.
+void compile_normed_combination(Compilation& c, const op::Norm& norm, const op::Combine& combine) {
+  const NormedCombination shape{.norm = {true, norm.gain_first, norm.epsilon, norm.scale, c.weights[norm.gain]},
+                                .width = c.width(combine.out),
+                                .chosen = c.width(combine.routes) / 2};
+  const auto is_fused = [&c, shape] { return can_combine_normed(c.queue, shape, c.batch.count(Rows::tokens)); };
+  Buffer *in = c.home(norm.in), *routes = c.home(combine.routes);
+  const std::vector<Buffer*> outs = c.fuser.outlets_of(combine.out);
+  std::vector<Buffer*> buffers = outs;
+  buffers.insert(buffers.end(), {in, routes});
+  c.add(Rows::tokens, buffers, [=, &c] {
+    if (!is_fused()) return;
+    NormedCombination settings = shape;
+    settings.in = in->view, settings.routes = routes->view;
+    std::ranges::transform(outs, settings.outs, &Buffer::view);
+    combine_normed(c.queue, settings, c.batch.count(Rows::tokens));
+  });
+  chain_norm(c, norm);
+  c.fuser.flush(is_fused);
+  compile(c, combine);
+  c.fuser.flush(is_fused);
+  c.done_early.insert(combine.out);
+}
+
+}  // namespace
+
+void compile(Compilation& c, const op::Norm& norm) {
+  const auto* combine = c.sole_reader_after<op::Combine>(norm.out);
+  if (combine == nullptr || norm.group != c.program[combine->out].width) return chain_norm(c, norm);
+  compile_normed_combination(c, norm, *combine);
 }
 
 void compile(Compilation& c, const op::Mix& mix) {

@@ -11,8 +11,6 @@
 namespace yoke {
 namespace {
 
-Script chunks(const std::vector<size_t>& counts) { return Script(Trial::kTokens).add_chunks(counts); }
-
 std::vector<WeightFormat> tensor_core_formats() {
   return {kBf16, kFp8, kBlockFp8, kNvfp4, kMxfp4, affine_format(4), affine_format(8, 128, Element::f16)};
 }
@@ -157,6 +155,37 @@ TEST(GpuNorm, RowsWideEnoughForAClusterOrAWholeBlock) {
     const op::Norm norm{.gain = t.random_vector(width, -2, 2), .group = width, .epsilon = 1e-6F};
     const Value stream = t.builder.mix(t.random_input(2 * width), t.builder.norm(t.random_input(2 * width), norm));
     t.check(t.builder.mix(stream, t.builder.norm(stream, norm)), chunks({1, 3, 40}));
+  }
+}
+
+// They are one kernel for few tokens, at most 8 experts and a width in whole fours.
+TEST(GpuExperts, NormsOfTheirOutputsAndTheSum) {
+  for (const auto& [width, chosen] : {std::pair<size_t, size_t>{4096, 8}, {132, 3}, {130, 2}, {64, 9}}) {
+    for (const bool gain_first : {false, true}) {
+      SCOPED_TRACE(fmt::format("{} of width {}, gain first: {}", chosen, width, gain_first));
+      Trial t;
+      const Value routes = t.builder.route({.logits = t.random_input(12), .chosen = chosen});
+      const op::Norm norm{
+          .gain = t.random_vector(width, -2, 2), .group = width, .epsilon = 1e-6F, .gain_first = gain_first};
+      t.check(t.builder.combine(t.builder.norm(t.random_input(chosen * width), norm), routes), chunks({1, 3, 40}));
+    }
+  }
+}
+
+// For few tokens, the kernel that joins the parts of the keys does both.
+TEST(GpuAttention, FollowedByANormOfEachHeadAndAGate) {
+  for (const size_t head_dim : {64, 128}) {
+    for (const bool has_norm : {false, true}) {
+      SCOPED_TRACE(fmt::format("heads of {}, norm: {}", head_dim, has_norm));
+      Trial t;
+      const auto exact = [&](size_t heads) {
+        return t.input(heads * head_dim, [&](size_t, size_t) { return static_cast<float>(t.dice.below(3)) - 1; });
+      };
+      const Value gate = t.random_input(4 * head_dim);
+      Value out = t.builder.attention({{}, exact(4), exact(2), exact(2), head_dim, 2, 0, std::log(2.0F), 0});
+      if (has_norm) out = t.builder.norm(out, {.group = head_dim, .epsilon = 1e-6F});
+      t.check(t.builder.gate(out, gate, op::Activation::sigmoid), chunks({1, 3, 200, 1, 2}));
+    }
   }
 }
 

@@ -12,7 +12,14 @@ struct Attention {
   int heads, heads_per_kv, head_offset;
   int window;  // INT_MAX for none.
   float scale;
+  // For attend_in_parts() alone: what is done to the output before it is written. The norm, of each head, comes first.
+  View sigmoid_gate;
+  bool has_norm;
+  float norm_epsilon;
 };
+
+// The only size of head whose norm attend_in_parts() can take.
+inline constexpr int kNormedHeadDim = 64;
 
 // Whether the two tensor-core kernels serve such heads. They need narrow queries and a narrow cache.
 constexpr bool suits_tensor_cores(size_t head_dim) { return head_dim % 8 == 0 && head_dim <= 256; }

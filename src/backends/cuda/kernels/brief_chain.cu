@@ -11,7 +11,7 @@
 namespace yoke::cuda {
 namespace {
 
-constexpr int kWarpColumns = 4 * kLanes, kCluster = 8;
+constexpr int kWarpColumns = 4 * kLanes, kCluster = 8, kMostCombined = 8;
 constexpr int kMostThreads = 384;  // That fit beside a streaming product.
 using Source = Chain::Source;
 
@@ -119,7 +119,8 @@ struct Member {
 
 // Adds up four values over a team. In a cluster each warp sends its sums to every block, where a barrier counts their
 // bytes, which is quicker than one that also orders memory.
-template <bool kIsClustered>
+// Each is used once, and those of one kernel differ in kIndex.
+template <bool kIsClustered, int kIndex = 0>
 class TeamSum {
  public:
   __device__ explicit TeamSum(int shift) : shift_(shift), count_(blockDim.x / kLanes * (kIsClustered ? kCluster : 1)) {
@@ -138,8 +139,11 @@ class TeamSum {
 #endif
   }
 
-  __device__ Four operator()(Four own) const {
-    const int lane = threadIdx.x % kLanes;
+  __device__ Four operator()(Four own) const { return collect(post(own)); }
+
+  // Returns the sum over this warp's part of the team.
+  __device__ Four post(Four own) const {
+    [[maybe_unused]] const int lane = threadIdx.x % kLanes;
     own = over_lanes(own, kIsClustered || shift_ < 0 ? 5 : shift_);
     if constexpr (kIsClustered) {
 #if __CUDA_ARCH__ >= 900
@@ -151,6 +155,13 @@ class TeamSum {
             : "memory");
       }
 #endif
+    }
+    return own;
+  }
+
+  __device__ Four collect(Four own) const {
+    const int lane = threadIdx.x % kLanes;
+    if constexpr (kIsClustered) {
       barrier().await();
     } else {
       if (shift_ >= 0) return own;
@@ -291,7 +302,10 @@ __global__ __maxnreg__(72) void rotate(const __grid_constant__ Chains all, const
   const int head_dim = max(all.cache.head_dim, 1);
   const Port cached(page, m.column + m.column / head_dim * (kPageKeys - 1) * head_dim, m.exists);
   NormFactor norm(c.first_norm, c.span);
-  if (c.growth_period != 0) norm.scale *= 1 + c.growth * logf(static_cast<float>(1 + token.position / c.growth_period));
+  if (c.growth_period != 0) {
+    const int periods = token.position / c.growth_period;
+    norm.scale *= 1 + c.growth * logf(static_cast<float>(1 + periods));
+  }
   const bool has_norm = settled(c.first_norm.is_used), has_turns = settled(c.turns.data != nullptr);
   const bool is_adjacent = settled(pairs == 0);
   const int span = c.span;
@@ -310,6 +324,44 @@ __global__ __maxnreg__(72) void rotate(const __grid_constant__ Chains all, const
   outs[0].write(held), outs[1].write(held), cached.write(held);
 }
 
+// The grid is (rows, kCluster).
+__global__ __maxnreg__(96) void combine_after_norms(const __grid_constant__ NormedCombination c) {
+  let_next_kernel_begin();
+  const int column = 4 * (blockIdx.y * blockDim.x + threadIdx.x);
+  const bool exists = column < c.width;
+  const auto port = [&](const View& view) { return Port(view, index_of(view, blockIdx.x, column), exists); };
+  const Port in = port(c.in), outs[2] = {port(c.outs[0]), port(c.outs[1])};
+  const Four ones{1, 1, 1, 1};
+  const Four gain = c.norm.gain != nullptr && exists ? *reinterpret_cast<const Four*>(c.norm.gain + column) : ones;
+  const Four early_gain = c.norm.gain_first ? gain : ones, late_gain = c.norm.gain_first ? ones : gain;
+  const float* weights = settled(static_cast<const float*>(c.routes.data) + index_of(c.routes, blockIdx.x, c.chosen));
+  const NormFactor norm(c.norm, c.width);
+  const TeamSum<true, 0> first_sums(-1);
+  const TeamSum<true, 1> second_sums(-1);
+  wait_for_previous_kernel();
+
+  Four each[kMostCombined], squares[2];
+  float factors[kMostCombined];
+#pragma unroll
+  for (int i = 0; i < kMostCombined; ++i) {
+    const int slot = min(i, c.chosen - 1);
+    each[i] = in.fetch_wide(slot * c.width), factors[i] = weights[slot];
+  }
+#pragma unroll
+  for (int i = 0; i < kMostCombined; ++i) {
+    each[i] = each[i] * early_gain;
+    squares[i / 4].at[i % 4] = each[i].dot(each[i]);
+  }
+  first_sums.post(squares[0]), second_sums.post(squares[1]);
+  squares[0] = first_sums.collect({}), squares[1] = second_sums.collect({});
+  Four total{};
+#pragma unroll
+  for (int i = 0; i < kMostCombined; ++i) {
+    if (i < c.chosen) total = total + each[i] * (factors[i] * norm(squares[i / 4].at[i % 4]));
+  }
+  outs[0].write(total * late_gain), outs[1].write(total * late_gain);
+}
+
 bool suits_mix(const Chain& c) {
   return c.turns.data == nullptr && c.growth_period == 0 && c.append == Chain::Append::nothing && c.cap == 0 &&
          !c.gate_is_one_value && !c.second_norm.gain_first;
@@ -321,6 +373,17 @@ bool suits_rotate(const Chain& c) {
 }
 
 }  // namespace
+
+bool can_combine_normed(const Queue& queue, const NormedCombination& combination, int rows) {
+  constexpr int kWidest = 4 * 256 * kCluster;  // Whose registers fit beside a streaming product's.
+  return queue.overlaps && rows <= kShortTokens && combination.chosen <= kMostCombined && combination.width % 4 == 0 &&
+         combination.width <= kWidest;
+}
+
+void combine_normed(const Queue& queue, const NormedCombination& combination, int rows) {
+  const int threads = pieces(combination.width, kCluster * kWarpColumns) * kLanes;
+  launch_in_clusters<combine_after_norms>(queue, dim3(rows, kCluster), dim3(1, kCluster), threads, 0, combination);
+}
 
 bool run_brief_chains(const Queue& queue, const Chains& all, int rows) {
   const std::span chains(all.chains, all.count);

@@ -59,6 +59,16 @@ void run_chains(const Queue& queue, const Chains& all, int rows);
 // The same, with less latency, for the usual chains in whole fours. Returns false, having done nothing, for others.
 bool run_brief_chains(const Queue& queue, const Chains& all, int rows);
 
+// A norm of each chosen expert's output, and their weighted sum. `in` is FP32 [chosen][width].
+struct NormedCombination {
+  View in, routes, outs[2];
+  Chain::Norm norm;
+  int width, chosen;
+};
+
+bool can_combine_normed(const Queue& queue, const NormedCombination& combination, int rows);
+void combine_normed(const Queue& queue, const NormedCombination& combination, int rows);
+
 struct RotationShape {
   const float* frequencies;
   int pairs, head_dim;

@@ -129,16 +129,20 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Atten
 
 // A warp joins 8 columns of a line: each two lanes take turns with the parts. The x of the grid counts lines, and runs
 // of columns within them.
-template <int kDim>
+// A block that normalises has a whole line.
+template <int kDim, bool kNormalises>
 __global__ void join(const __grid_constant__ Attention attention, const SequenceRows* sequences, const float* partials,
                      int parts) {
-  constexpr int kFloats = partial_floats(kDim), kRuns = kDim / kJoinColumns, kTeams = kLanes / 2, kBatch = 5;
+  constexpr int kFloats = partial_floats(kDim), kColumns = kNormalises ? kDim : kJoinColumns, kRuns = kDim / kColumns,
+                kTeams = kLanes / 2, kBatch = 5;
   constexpr int kPartFloats = kLines * kFloats;
   let_next_kernel_begin();
   const Work work(attention, sequences);
   const int line = blockIdx.x / kRuns, lane = threadIdx.x % kLanes;
-  const int column = blockIdx.x % kRuns * kJoinColumns + threadIdx.x / kLanes * 8 + lane % 2 * 4;
+  const int column = blockIdx.x % kRuns * kColumns + threadIdx.x / kLanes * 8 + lane % 2 * 4;
   const ptrdiff_t index = settled(work.lines.index(attention.out, work.first_line + line));
+  const View& gate = attention.sigmoid_gate;
+  const ptrdiff_t gate_index = settled(work.lines.index(gate, work.first_line + line) + column);
   partials += ((static_cast<size_t>(blockIdx.z) * gridDim.y + blockIdx.y) * parts * kLines + line) * kFloats;
   const float *own_outs = settled(partials + lane / 2 * kPartFloats + column),
               *own_states = settled(own_outs - column + kDim);
@@ -146,6 +150,9 @@ __global__ void join(const __grid_constant__ Attention attention, const Sequence
   if (index < 0 || column >= attention.cache.head_dim) return wait_for_previous_kernel();
   wait_for_previous_kernel();
 
+  float gates[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) gates[i] = gate.data != nullptr ? load(gate, gate_index + i) : INFINITY;
   float sums[5] = {}, largest = -INFINITY;  // Four columns, and the weights.
 #pragma unroll 1
   for (int first = 0; first < parts; first += kBatch * kTeams) {
@@ -179,8 +186,20 @@ __global__ void join(const __grid_constant__ Attention attention, const Sequence
 #pragma unroll
     for (float& sum : sums) sum += __shfl_xor_sync(kWholeWarp, sum, step);
   }
-  const float factor = __fdividef(1, sums[4]);
+  float factor = __fdividef(1, sums[4]);
+  if constexpr (kNormalises) {
+    __shared__ float squares[kDim / 4];
+    const float own = sums[0] * sums[0] + sums[1] * sums[1] + sums[2] * sums[2] + sums[3] * sums[3];
+    if (lane < 2) squares[column / 4] = own * factor * factor;
+    __syncthreads();
+    float total = 0;
+#pragma unroll
+    for (const float each : squares) total += each;
+    factor *= rsqrtf(total / kDim + attention.norm_epsilon);
+  }
   if (lane >= 2) return;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sums[i] *= sigmoid(gates[i]);
   store_two(attention.out, index + column, sums[0] * factor, sums[1] * factor);
   store_two(attention.out, index + column + 2, sums[2] * factor, sums[3] * factor);
 }
@@ -218,9 +237,14 @@ void attend_in_parts(const Queue& queue, const Attention& attention, SequenceLis
                                         sequences.entries, partials);
     }
     const int lines = std::min(kLines, sequences.most_tokens * attention.heads_per_kv);
-    launch<join<dim.value>>(queue, dim3(lines * dim.value / kJoinColumns, height, sequences.count),
-                            kJoinColumns / 8 * kLanes, 0, attention, sequences.entries,
-                            static_cast<const float*>(partials), parts);
+    const auto run = [&]<auto kKernel>(int columns) {
+      launch<kKernel>(queue, dim3(lines * kDim / columns, height, sequences.count), columns / 8 * kLanes, 0, attention,
+                      sequences.entries, static_cast<const float*>(partials), parts);
+    };
+    if constexpr (kDim == kNormedHeadDim) {
+      if (attention.has_norm) return run.template operator()<join<kDim, true>>(kDim);
+    }
+    run.template operator()<join<kDim, false>>(kJoinColumns);
   });
 }
 
