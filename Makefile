@@ -17,7 +17,7 @@ export PYTHONNOUSERSITE := 1
 
 .NOTPARALLEL:
 .PHONY: build demo test test-sanitize test-threads test-portable test-arm test-full fuzz soak lint format bench \
-        bench-gpu bench-memory bench-planner accuracy clean configure $(SETUPS)
+        bench-gpu bench-memory bench-planner bench-faults accuracy clean configure $(SETUPS)
 
 build: configure
 	$(CMAKE) --build build --target yoke
@@ -92,6 +92,11 @@ bench-memory: build setup-test
 bench-planner: configure setup-test
 	$(CMAKE) --build build --target yoke yoke_ceilings
 	$(PYTHON) bench/planner.py
+
+bench-faults: configure setup-test
+	$(CMAKE) --build build --target yoke server_driver
+	$(PYTHON) bench/faults.py
+	$(PYTHON) bench/scaling.py
 
 accuracy: build setup-test
 	$(PYTHON) bench/accuracy.py

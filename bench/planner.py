@@ -2,6 +2,7 @@
 
 A pass plans each case from fresh measurements and at once runs the layouts as they were planned, so that a drift of the
 machine meets both sides. The tables give medians over the passes. With --results, passes add up over several calls.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -27,8 +28,8 @@ RESULTS_VERSION = 1
 ERROR_TARGET, CHOICE_TARGET = 0.15, 1.10
 
 # In BF16 a token reads 130 to 170 MB of each, which is several times a desktop's last cache.
-COMMON = {"vocab_size": 4096, "hidden_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 128}
-COMMON |= {"max_position_embeddings": 4096, "dtype": "bfloat16"}
+COMMON: dict[str, Any] = {"vocab_size": 4096, "hidden_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 4}
+COMMON |= {"head_dim": 128, "max_position_embeddings": 4096, "dtype": "bfloat16"}
 MODELS: dict[str, dict[str, Any]] = {
     "dense": {"model_type": "qwen3", "num_hidden_layers": 6, "intermediate_size": 3072},
     "hybrid": {
@@ -156,7 +157,7 @@ def print_rows(header: list[str], rows: list[list[str]]) -> None:
     print()
 
 
-def print_predictions(cases: dict[tuple[str, ...], list[Record]]) -> None:
+def report_predictions(cases: dict[tuple[str, ...], list[Record]]) -> bool:
     rows, errors, noise = [], [], []
     for (model, prompt, link), records in cases.items():
         for layout in records[0]["layouts"]:
@@ -178,10 +179,11 @@ def print_predictions(cases: dict[tuple[str, ...], list[Record]]) -> None:
         f"the median error is {statistics.median(sizes):.0%} and the largest {max(sizes):.0%}. The runs of one figure "
         f"typically span {statistics.median(noise):.0%} of their median.\n"
     )
+    return all(size <= ERROR_TARGET for size in sizes)
 
 
-def print_choices(cases: dict[tuple[str, ...], list[Record]]) -> None:
-    rows = []
+def report_choices(cases: dict[tuple[str, ...], list[Record]]) -> bool:
+    rows, is_met = [], True
     for (model, prompt, link), records in cases.items():
         times = {
             layout: statistics.median(total_s(record["layouts"][layout]["measured"]) for record in source)
@@ -192,30 +194,34 @@ def print_choices(cases: dict[tuple[str, ...], list[Record]]) -> None:
         count = sum(record["chosen"] == chosen for record in records)
         best = min(times, key=lambda layout: times[layout])
         ratio = f"{times[chosen] / times[best]:.2f}" if chosen in times else "not run"
+        is_met &= times.get(chosen, 0) <= CHOICE_TARGET * times[best]
         rows.append([model, str(PROMPTS[prompt]), link, f"{chosen} ({count} of {len(records)})", best, ratio])
     print_rows(
         ["Model", "Prompt", "Link", "Chosen", "Best measured", f"Time against it (at most {CHOICE_TARGET})"], rows
     )
+    return is_met
 
 
-def print_slow_nodes(slowdowns: dict[str, list[Record]]) -> None:
-    rows = []
+def report_slow_nodes(slowdowns: dict[str, list[Record]]) -> bool:
+    rows, is_met = [], True
     for slowdown, records in slowdowns.items():
         alone, planned = (statistics.median(total_s(each[side]) for each in records) for side in ("alone", "planned"))
         used = f"{sum(record['planned']['nodes'] > 1 for record in records)} of {len(records)}"
         rows.append([slowdown, used, f"{alone:.3f}", f"{planned:.3f}", f"{planned / alone:.2f}"])
+        # A plan that leaves the slow node out is the same run, and differs only by noise.
+        is_met &= planned <= alone or all(record["planned"]["nodes"] == 1 for record in records)
     print_rows(["The slow node has", "It is used in", "Fast node alone, s", "Planned, s", "Ratio (at most 1)"], rows)
+    return is_met
 
 
-def print_tables(records: list[Record]) -> None:
-    cases, slowdowns = defaultdict(list), defaultdict(list)
+def report(records: list[Record]) -> bool:
+    """Prints the tables, and says whether every target is met."""
+    cases: dict[tuple[str, ...], list[Record]] = defaultdict(list)
+    slowdowns: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         (cases[tuple(record["case"])] if "case" in record else slowdowns[record["slowdown"]]).append(record)
-    if cases:
-        print_predictions(cases)
-        print_choices(cases)
-    if slowdowns:
-        print_slow_nodes(slowdowns)
+    verdicts = [report_predictions(cases), report_choices(cases)] if cases else []
+    return all([*verdicts, not slowdowns or report_slow_nodes(slowdowns)])
 
 
 def read_records(path: Path | None) -> list[Record]:
@@ -246,7 +252,8 @@ def main() -> None:
                     options.results.write_text(json.dumps({"version": RESULTS_VERSION, "records": records}))
     if not records:
         raise SystemExit("there are no results: no case has all of the filter's words, or no pass was run")
-    print_tables(records)
+    if not report(records):
+        raise SystemExit("a target was missed")
 
 
 if __name__ == "__main__":

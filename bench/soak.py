@@ -130,7 +130,8 @@ def soak(server: Any, cases: list[Case], clients: int, seconds: float, seed: int
                 is_over.set()
 
     threads = [threading.Thread(target=be_client, args=[random.Random(f"{seed} {each}")]) for each in range(clients)]
-    samples, began = [], time.monotonic()
+    samples: list[dict[tuple[str, str], float]] = []
+    began = time.monotonic()
     try:
         for thread in threads:
             thread.start()
