@@ -7,6 +7,8 @@ include(CMakeDependentOption)
 cmake_dependent_option(YOKE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" ${PROJECT_IS_TOP_LEVEL} "NOT APPLE" OFF)
 cmake_dependent_option(YOKE_PORTABLE "Use nothing that only Linux has" OFF LINUX ON)
 cmake_dependent_option(YOKE_UCX "Join ranks through UCX, and not plain sockets" ON "NOT YOKE_PORTABLE" OFF)
+# Another system has other files, and so batches that nobody has compiled.
+cmake_dependent_option(YOKE_UNITY "Compile the sources in batches, which halves the time" ON LINUX OFF)
 option(YOKE_FOREIGN_ABI "The installed fmt and GoogleTest are for another processor or C++ library" OFF)
 set(YOKE_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,undefined")
 

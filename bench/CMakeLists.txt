@@ -2,6 +2,7 @@ add_executable(yoke_ceilings ceilings.cpp)
 target_include_directories(yoke_ceilings PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(yoke_ceilings PRIVATE yoke_cpu)
 yoke_configure_target(yoke_ceilings)
+set_target_properties(yoke_ceilings PROPERTIES UNITY_BUILD OFF)  # Highway makes the file include itself.
 
 # The tests of the links use it too.
 add_executable(yoke_link_rank link_rank.cpp)

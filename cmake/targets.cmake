@@ -4,6 +4,10 @@ function(yoke_configure_target target)
   if(YOKE_WARNINGS_AS_ERRORS)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${YOKE_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+  # In a batch GCC takes each source for a header, where a type from an unnamed namespace would be a mistake.
+  set(is_batched $<AND:$<BOOL:$<TARGET_PROPERTY:UNITY_BUILD>>,$<CXX_COMPILER_ID:GNU>>)
+  target_compile_options(${target} PRIVATE $<${is_batched}:-Wno-subobject-linkage>)
   if(YOKE_SANITIZERS)
     target_compile_options(${target} PRIVATE -fsanitize=${YOKE_SANITIZERS} -fno-sanitize-recover=all
                                              -fno-omit-frame-pointer)

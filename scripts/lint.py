@@ -24,11 +24,11 @@ def project_files(*patterns: str) -> list[Path]:
     return [path for path in map(Path, listing.stdout.split("\0")) if path.is_file()]
 
 
-def compiled(sources: list[Path]) -> list[Path]:
-    """The sources that this machine's build compiles, the largest first so that no long run starts last."""
+def compiled() -> list[Path]:
+    """What this machine's build compiles: batches of sources, then single ones, so that no long run starts last."""
     commands = json.loads(Path("build/compile_commands.json").read_text(encoding="utf-8"))
-    known = {Path(command["file"]).resolve() for command in commands}
-    return sorted((path for path in sources if path.resolve() in known), key=lambda path: -path.stat().st_size)
+    paths = {Path(command["file"]) for command in commands}
+    return sorted(paths, key=lambda path: (path.parent.name != "Unity", -path.stat().st_size))
 
 
 def tidy_command(source: Path) -> Command:
@@ -74,7 +74,7 @@ def main() -> int:
     else:
         typed = [path for path in python if path.parts[0] != "tests"]
         sources = [path for path in cpp if path.parts[0] == "src"]
-        tidy_runs = [tidy_command(path) for path in compiled(cpp)]
+        tidy_runs = [tidy_command(path) for path in compiled()]
         results = [
             run_stage("clang-format", [TOOLS / "clang-format", "--dry-run", "--Werror", *cpp]),
             run_stage("type names", [sys.executable, "scripts/unique_types.py", *sources]),

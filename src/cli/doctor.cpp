@@ -15,9 +15,9 @@
 namespace yoke::cli {
 namespace {
 
-using Table = std::vector<std::vector<std::string>>;
+using Cells = std::vector<std::vector<std::string>>;
 
-std::string format_section(std::string_view heading, const Table& rows) {
+std::string format_section(std::string_view heading, const Cells& rows) {
   if (rows.empty()) return "";
   std::vector<size_t> widths;
   for (const auto& row : rows) {
@@ -40,8 +40,8 @@ size_t threads_of(const NodeDescription& node) {
   return node.resources.threads != 0 ? node.resources.threads : node.useful_threads;
 }
 
-Table node_table(const Checkup& checkup) {
-  Table rows = {{"", "machine", "device", "threads", "memory", "RDMA"}};
+Cells node_table(const Checkup& checkup) {
+  Cells rows = {{"", "machine", "device", "threads", "memory", "RDMA"}};
   for (const Node& node : checkup.nodes) {
     const NodeDescription& about = node.description;
     rows.push_back({std::to_string(rows.size() - 1), node.is_local() ? about.name + " (this one)" : node.label(),
@@ -51,10 +51,10 @@ Table node_table(const Checkup& checkup) {
   return rows;
 }
 
-Table speed_matrix(const Checkup& checkup) {
+Cells speed_matrix(const Checkup& checkup) {
   if (checkup.sums.empty()) return {};
   const size_t side = checkup.nodes.size() + 1;
-  Table cells(side, std::vector<std::string>(side, "-"));
+  Cells cells(side, std::vector<std::string>(side, "-"));
   cells[0][0] = "";
   for (size_t i = 1; i < side; ++i) cells[0][i] = cells[i][0] = std::to_string(i - 1);
   for (const Checkup::Pair& pair : checkup.pairs) {
@@ -64,8 +64,8 @@ Table speed_matrix(const Checkup& checkup) {
   return cells;
 }
 
-Table link_table(const Checkup& checkup) {
-  Table rows;
+Cells link_table(const Checkup& checkup) {
+  Cells rows;
   for (const Checkup::Pair& pair : checkup.pairs) {
     const std::string ends = fmt::format("{} to {}", pair.from, pair.to);
     for (const LinkPath& cable : pair.link.cables) rows.push_back({ends, describe_path(cable)});
@@ -81,7 +81,7 @@ Table link_table(const Checkup& checkup) {
 }
 
 std::string format_report(const Checkup& checkup, const std::vector<std::string>& advice) {
-  Table sums;
+  Cells sums;
   for (const Checkup::Sum& sum : checkup.sums)
     sums.push_back({format_byte_size(sum.bytes), format_duration(sum.seconds)});
   return format_section("Nodes", node_table(checkup)) + format_section("Latency and bandwidth", speed_matrix(checkup)) +

@@ -23,7 +23,7 @@ struct Split {
 };
 
 // One model in one split.
-struct Row {
+struct Verdict {
   const Specimen& specimen;
   const Split& split;
   const DeviceCheck &precise, &fast;
@@ -32,11 +32,11 @@ struct Row {
   bool has_passed() const { return precise.has_passed() && fast.has_passed(); }
 };
 
-class Table {
+class VerdictTable {
  public:
-  explicit Table(bool is_json) : is_json_(is_json) {}
+  explicit VerdictTable(bool is_json) : is_json_(is_json) {}
 
-  void add(const Row& row) {
+  void add(const Verdict& row) {
     // The built-in models include one that MLX has no kernel for. Its refusal is the right answer.
     const bool is_refused =
         row.specimen.format == "fp8-block" && row.problem().find("use --device cpu") != std::string::npos;
@@ -130,7 +130,7 @@ std::vector<Split> splits_over(size_t nodes, size_t layers) {
   return splits;
 }
 
-void check(const Specimen& specimen, const ClusterOptions& cluster, Table& table) {
+void check(const Specimen& specimen, const ClusterOptions& cluster, VerdictTable& table) {
   const Config config = specimen.source.config();
   const Config text = config.has_section("text_config") ? config.section("text_config") : config;
   const size_t layers = cluster.layout.layers ? cluster.layout.layers->size() : text.count("num_hidden_layers");
@@ -207,7 +207,7 @@ void run_verify(const Arguments& arguments) {
   cluster.rank_program = current_executable();
 
   log("Checking {} against the CPU", cluster.nodes.front().description.resources.device);
-  Table table(is_json);
+  VerdictTable table(is_json);
   for (const Specimen& specimen : specimens) check(specimen, cluster, table);
   table.finish();
 }

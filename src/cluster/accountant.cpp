@@ -56,7 +56,7 @@ TraceSpan::Kind span_kind(Exchange::Kind kind) {
   return kKinds[static_cast<size_t>(kind)];
 }
 
-PhaseAccount summarise(const PhaseLedger& phase, const Rehearsal& rehearsal, const auto& common) {
+PhaseAccount account_of(const PhaseLedger& phase, const Rehearsal& rehearsal, const auto& common) {
   if (phase.steps == 0) return {};
   PhaseAccount account{.steps = phase.steps,
                        .bytes_sent = phase.bytes_sent,
@@ -161,7 +161,7 @@ Account Accountant::State::close() {
   }
   for (size_t phase = 0; phase < kPhases; ++phase) {
     if (rehearsals.size() == phase) rehearsals.emplace_back(group, load.share.team, closed->phases[phase].tallies);
-    account.phases[phase] = summarise(closed->phases[phase], rehearsals[phase], common);
+    account.phases[phase] = account_of(closed->phases[phase], rehearsals[phase], common);
   }
   return account;
 }

@@ -213,7 +213,7 @@ void even_out(std::span<NodeModel> nodes, std::span<const std::string> descripti
       const bool is_near = merits[node] * kNoise >= merits[left.front()];
       (descriptions[node] == descriptions[left.front()] && (is_twin || is_near) ? alike : others).push_back(node);
     }
-    const NodeModel middle = nodes[alike[alike.size() / 2]];
+    const NodeModel middle = nodes[alike[alike.size() / 2]];  // NOLINT(performance-*): the loop changes it.
     for (const size_t node : alike) {
       // Each keeps its own company: one that is alone on its machine works at the same speed beside the others.
       NodeModel& own = nodes[node];

@@ -15,7 +15,7 @@ namespace yoke::calibration {
 namespace {
 
 constexpr NormStyle kNorm{1e-6F};
-constexpr size_t kWidest = 1 << 15, kMostBlocks = 1 << 10, kLongest = 1 << 15;
+constexpr size_t kWidestProbe = 1 << 15, kMostBlocks = 1 << 10, kLongest = 1 << 15;
 
 // Codes that are finite in `format`, from any multiple of four bytes on.
 std::vector<std::byte> make_pattern(WeightFormat format) {
@@ -82,11 +82,11 @@ void check_sizes(const Probe& probe) {
   const auto is_within = [](size_t size, size_t most) { return size >= 1 && size <= most; };
   const bool has_heads = probe.block == Probe::Block::attention || probe.block == Probe::Block::delta_net;
   const bool is_sound =
-      is_within(probe.blocks, kMostBlocks) && is_within(probe.width, kWidest) && probe.context <= kLongest &&
+      is_within(probe.blocks, kMostBlocks) && is_within(probe.width, kWidestProbe) && probe.context <= kLongest &&
       std::ranges::all_of(probe.trials, [&](size_t tokens) { return is_within(tokens, kLongest); }) &&
-      (has_heads ? is_within(probe.head_dim, kWidest) && is_within(probe.heads, kWidest / probe.head_dim) &&
+      (has_heads ? is_within(probe.head_dim, kWidestProbe) && is_within(probe.heads, kWidestProbe / probe.head_dim) &&
                        is_within(probe.key_heads, probe.heads)
-                 : is_within(probe.middle, kWidest)) &&
+                 : is_within(probe.middle, kWidestProbe)) &&
       (probe.block != Probe::Block::experts || is_within(probe.experts, kMostBlocks));
   if (!is_sound) fail("the head asked for a calibration with sizes that make no sense");
 }

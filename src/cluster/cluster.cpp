@@ -12,7 +12,7 @@ namespace yoke {
 namespace {
 
 // All that a back end depends on. It has also asked the other ranks for their devices.
-std::string share_of(const Deployment& deployment, size_t rank) {
+std::string describe_share(const Deployment& deployment, size_t rank) {
   std::string share = encode(deployment.loads[rank]);
   for (const Load& load : deployment.loads) share += load.device + ',';
   return share;
@@ -52,7 +52,7 @@ void Cluster::form() {
   ranks_.line_up(deployment_.offered_as, deployment_.nodes);
   for (size_t seat = 0; seat < members_.size(); ++seat) {
     const size_t rank = std::ranges::find(deployment_.offered_as, seat) - deployment_.offered_as.begin();
-    if (rank == ranks_.size() || ranks_.share(seat) != share_of(deployment_, rank)) ranks_.share(seat).clear();
+    if (rank == ranks_.size() || ranks_.share(seat) != describe_share(deployment_, rank)) ranks_.share(seat).clear();
     if (rank != ranks_.size() && !ranks_.is_occupied(seat)) occupy_seat(rank);
   }
   ranks_.reset();
@@ -119,7 +119,8 @@ void Cluster::load() {
 // A rank that is still loading when another fails starts afresh, which takes no longer than that other one does.
 void Cluster::await_loads() {
   const auto note_share = [&](size_t rank) {
-    if (can_resume(deployment_.loads, rank)) ranks_.share(deployment_.offered_as[rank]) = share_of(deployment_, rank);
+    if (can_resume(deployment_.loads, rank))
+      ranks_.share(deployment_.offered_as[rank]) = describe_share(deployment_, rank);
   };
   first_reports_.clear();
   try {

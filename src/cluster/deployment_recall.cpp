@@ -8,7 +8,7 @@
 namespace yoke {
 namespace {
 
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kRecallVersion = 1;
 constexpr double kNearlyAsGood = 1.1;
 
 struct Record {
@@ -42,9 +42,9 @@ using Contents = std::pair<std::string, shipping::Digest>;
 
 std::optional<Placement> read_placement(const std::filesystem::path& path) {
   try {
-    const auto [bytes, digest] = wire::decode<Contents>(kVersion, read_file(path));
+    const auto [bytes, digest] = wire::decode<Contents>(kRecallVersion, read_file(path));
     if (digest != shipping::digest_of(path.filename().string(), bytes)) return std::nullopt;
-    const auto record = wire::decode<Record>(kVersion, bytes);
+    const auto record = wire::decode<Record>(kRecallVersion, bytes);
     Placement placement{
         record.nodes, {.proportions = record.proportions, .experts = record.experts}, record.step_tokens};
     for (const auto& [layers, team] : record.stages) placement.plan.stages.push_back({layers, team});
@@ -72,12 +72,12 @@ std::optional<Candidate> LastPlan::if_still_good(ModelWork& model, const Plannin
 void LastPlan::replace(const Placement& placement) const {
   Record record{placement.nodes, {}, placement.plan.proportions, placement.plan.experts, placement.step_tokens};
   for (const Plan::Stage& stage : placement.plan.stages) record.stages.emplace_back(stage.layers, stage.team);
-  const std::string bytes = wire::encode(kVersion, record);
+  const std::string bytes = wire::encode(kRecallVersion, record);
   std::error_code ignored;
   std::filesystem::create_directories(path_.parent_path(), ignored);
   try {
     OutputFile file(path_);
-    file.write(wire::encode(kVersion, Contents(bytes, shipping::digest_of(path_.filename().string(), bytes))));
+    file.write(wire::encode(kRecallVersion, Contents(bytes, shipping::digest_of(path_.filename().string(), bytes))));
     file.commit();
   } catch (const Error&) {
     return;  // A read-only home must not stop a model.

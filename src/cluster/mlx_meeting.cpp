@@ -22,7 +22,7 @@ namespace {
 using hub::setting;
 using Names = std::vector<std::string>;
 
-constexpr bool kHasMlx = YOKE_HAS_MLX;
+constexpr bool kCanMeet = YOKE_HAS_MLX;
 constexpr const char* kForcingVariable = "YOKE_MLX_EXCHANGE";
 
 // This rank's row of the table in the file that `variable` names, or null. A launcher leaves a lone rank's blank.
@@ -61,7 +61,7 @@ MlxOffer make_offer(bool is_mlx, Range team, const Group& group) {
     fail("{} is '{}'; expected jaccl, jaccl-ring, ring or group", kForcingVariable, offer.forced);
   }
   offer.links = group.links();
-  if constexpr (kHasMlx) {
+  if constexpr (kCanMeet) {
     offer.has_jaccl = is_mlx && mlx_has_jaccl();
     if (offer.has_jaccl) offer.rdma_devices = jaccl_device_names();
   }
@@ -130,7 +130,7 @@ class Meeting {
     const bool is_expected = !first.listed_devices.empty() || (first.has_jaccl && !share_a_machine(offers_));
     JacclWiring wiring;
     if (!passes(is_expected ? "jaccl" : "", [&] { wiring = wire_jaccl(offers_, prefers_ring); })) return false;
-    if constexpr (kHasMlx) open_jaccl(group_, wiring.devices, wiring.is_ring);
+    if constexpr (kCanMeet) open_jaccl(group_, wiring.devices, wiring.is_ring);
     announce(wiring.is_ring ? fmt::format("jaccl-ring, on {} cable(s) a hop", wiring.devices[0][1].size()) : "jaccl");
     return true;
   }
@@ -157,7 +157,7 @@ class Meeting {
   }
 
   void open_ring(const RingAddresses& addresses) {
-    if constexpr (kHasMlx) open_mlx_ring(group_, addresses);
+    if constexpr (kCanMeet) open_mlx_ring(group_, addresses);
     Names rows;
     for (const Names& row : addresses) rows.push_back(fmt::to_string(fmt::join(row, " + ")));
     announce(fmt::format("its TCP ring, through {}", fmt::join(rows, ", ")));

@@ -10,7 +10,7 @@
 namespace yoke {
 namespace {
 
-using State = Pulse::State;
+using PulseState = Pulse::State;
 using Task = Vitals::Task;
 
 // A longer gap between two sights means that the whole process was suspended.
@@ -30,10 +30,11 @@ bool shows_life(const Vitals::Sight& now, const Vitals::Sight& before, double el
 
 Standstill blame_workers(std::span<const Pulse* const> pulses) {
   uint64_t fewest = std::numeric_limits<uint64_t>::max();
-  for (const Pulse* pulse : pulses) fewest = pulse->state == State::working ? std::min(fewest, pulse->orders) : fewest;
+  for (const Pulse* pulse : pulses)
+    fewest = pulse->state == PulseState::working ? std::min(fewest, pulse->orders) : fewest;
   std::vector<size_t> ranks;
   for (size_t rank = 0; rank < pulses.size(); ++rank) {
-    if (pulses[rank]->state == State::working && pulses[rank]->orders == fewest) ranks.push_back(rank);
+    if (pulses[rank]->state == PulseState::working && pulses[rank]->orders == fewest) ranks.push_back(rank);
   }
   const std::string what =
       fmt::format("not ended a step in {:.0f} s, which is far longer than it should take", pulses[ranks[0]]->seconds);
@@ -46,7 +47,7 @@ Standstill blame_workers(std::span<const Pulse* const> pulses) {
 // Most ranks wait for one that is itself held up. A cable without a carrier tells most, and then the oldest Step.
 Standstill blame_link(std::span<const Pulse* const> pulses, Seconds deadline) {
   const auto remoteness = [](const Pulse* pulse) {
-    return std::tuple(pulse->state != State::waiting, !pulse->wait.is_unplugged, pulse->orders, -pulse->seconds);
+    return std::tuple(pulse->state != PulseState::waiting, !pulse->wait.is_unplugged, pulse->orders, -pulse->seconds);
   };
   const auto found = std::ranges::min_element(pulses, {}, remoteness);
   const GroupActivity::Wait& wait = (*found)->wait;
@@ -76,25 +77,25 @@ Pulse Vitals::take(const Sight& sight, Seconds elapsed) {
 
   if (lifeless_s_ >= kLeastBlockedS) {
     const bool may_read = sight.task == Task::loading && !sight.group.is_waiting;
-    return {State::blocked, lifeless_s_, may_read ? kDiskPatienceS : 0, sight.orders};
+    return {PulseState::blocked, lifeless_s_, may_read ? kDiskPatienceS : 0, sight.orders};
   }
-  if (sight.group.is_waiting) return {State::waiting, still_s_, 0, sight.orders, sight.group.wait};
-  if (sight.task == Task::none) return {State::idle, still_s_, 0, sight.orders};
-  return {State::working, spent_s_,
+  if (sight.group.is_waiting) return {PulseState::waiting, still_s_, 0, sight.orders, sight.group.wait};
+  if (sight.task == Task::none) return {PulseState::idle, still_s_, 0, sight.orders};
+  return {PulseState::working, spent_s_,
           sight.task == Task::step ? sight.allowance_s : std::numeric_limits<double>::infinity(), sight.orders};
 }
 
 std::optional<Standstill> find_standstill(std::span<const Pulse* const> pulses, Seconds deadline) {
   for (size_t rank = 0; rank < pulses.size(); ++rank) {
     const Pulse* pulse = pulses[rank];
-    if (pulse == nullptr || pulse->state != State::blocked || !pulse->exceeds(deadline)) continue;
+    if (pulse == nullptr || pulse->state != PulseState::blocked || !pulse->exceeds(deadline)) continue;
     return {{FaultKind::stall, rank, fmt::format("its compute thread has not run for {:.0f} s", pulse->seconds)}};
   }
   const auto stands_still = [&](const Pulse* pulse) { return pulse != nullptr && pulse->exceeds(deadline); };
-  const auto some_are = [&](State state) { return std::ranges::count(pulses, state, &Pulse::state) != 0; };
+  const auto some_are = [&](PulseState state) { return std::ranges::count(pulses, state, &Pulse::state) != 0; };
   if (!std::ranges::all_of(pulses, stands_still)) return std::nullopt;
-  if (some_are(State::working)) return blame_workers(pulses);
-  if (some_are(State::waiting)) return blame_link(pulses, deadline);
+  if (some_are(PulseState::working)) return blame_workers(pulses);
+  if (some_are(PulseState::waiting)) return blame_link(pulses, deadline);
   return std::nullopt;
 }
 

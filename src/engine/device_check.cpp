@@ -26,14 +26,14 @@ constexpr std::string_view kProse =
 using Tokens = std::vector<TokenId>;
 using Rows = std::vector<std::vector<float>>;  // [token][vocabulary]
 
-struct Reply {
+struct Continuation {
   Tokens text;  // The prompt, and then the tokens.
   std::vector<event::Token> tokens;
 };
 
 struct Observation {
   Rows prompt_logits;
-  std::vector<Reply> replies;
+  std::vector<Continuation> replies;
 };
 
 Tokens make_prompt(const ModelSource& source, size_t vocabulary) {
@@ -50,12 +50,12 @@ Rows score(Engine& engine, const Tokens& tokens) {
   return rows;
 }
 
-Reply decode(Engine& engine, Tokens prompt, std::optional<size_t> top_logprobs) {
+Continuation decode(Engine& engine, Tokens prompt, std::optional<size_t> top_logprobs) {
   engine.scheduler().take_events();
   engine.scheduler().add(
       {.prompt = prompt, .max_tokens = kReplyTokens, .reuse_cache = false, .top_logprobs = top_logprobs});
   while (engine.submit_steps()) engine.await_result();
-  Reply reply{std::move(prompt)};
+  Continuation reply{std::move(prompt)};
   for (const auto& [id, event] : engine.scheduler().take_events()) {
     if (const auto* failed = std::get_if<event::Failed>(&event)) throw Error(failed->message);
     if (const auto* token = std::get_if<event::Token>(&event)) {
@@ -120,7 +120,7 @@ class Judge {
     const Rows& expected = logits_of(seen.replies.front().text);
     for (const std::vector<float>& row : seen.prompt_logits) errors.push_back(row_error(row, expected[errors.size()]));
     check.prefill_error = summarise(errors, is_precise);
-    for (const Reply& reply : seen.replies) {
+    for (const Continuation& reply : seen.replies) {
       const Rows& rows = logits_of(reply.text);
       const size_t prompt_size = reply.text.size() - reply.tokens.size();
       errors.clear();

@@ -23,7 +23,7 @@ constexpr Trait kMixed = {"qwen3_moe", R"("model_type": "qwen3_moe", "mlp_only_l
 
 // A delta head's output can cancel to nearly nothing, and a large epsilon keeps its norm from magnifying the rounding.
 // Sixteen such heads are the fewest for which MLX has a Metal kernel.
-constexpr std::array kFamilies = {
+constexpr std::array kSpecimens = {
     Trait{"llama", R"("model_type": "llama", "attention_bias": true, "mlp_bias": true, "rope_scaling": {
         "rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
         "original_max_position_embeddings": 64})"},
@@ -73,8 +73,8 @@ Specimen make_specimen(const Trait& family, const Trait& format) {
 
 std::vector<Specimen> make_specimens() {
   std::vector<Specimen> specimens;
-  specimens.reserve(kFamilies.size() + kFormats.size());
-  for (const Trait& family : kFamilies) specimens.push_back(make_specimen(family, {"bf16", R"("dtype": "bfloat16")"}));
+  specimens.reserve(kSpecimens.size() + kFormats.size());
+  for (const Trait& family : kSpecimens) specimens.push_back(make_specimen(family, {"bf16", R"("dtype": "bfloat16")"}));
   for (const Trait& format : kFormats) specimens.push_back(make_specimen(kMixed, format));
   return specimens;
 }

@@ -11,7 +11,7 @@
 namespace yoke {
 namespace {
 
-constexpr size_t kVersion = 1, kMostNodes = 256;
+constexpr size_t kVersion = 1, kMostListed = 256;
 constexpr double kUsableMemory = 0.9;
 constexpr double kGiga = 1e9, kTera = 1e12, kMicro = 1e-6;
 
@@ -72,8 +72,8 @@ void add_nodes(Hardware& hardware, const Json& object, const std::string& place)
     }
   }
   const size_t count = entry->count("count", 1);
-  if (hardware.nodes.size() + count > kMostNodes)
-    fail("{}: this makes more than the limit of {} nodes", place, kMostNodes);
+  if (hardware.nodes.size() + count > kMostListed)
+    fail("{}: this makes more than the limit of {} nodes", place, kMostListed);
   hardware.nodes.insert(hardware.nodes.end(), count, node);
 }
 

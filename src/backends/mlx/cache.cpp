@@ -7,7 +7,9 @@
 namespace yoke::mlx {
 namespace {
 
-Range positions_of(const SequenceStep& sequence) { return Range{0, sequence.tokens.size()}.shifted(sequence.position); }
+Range new_positions(const SequenceStep& sequence) {
+  return Range{0, sequence.tokens.size()}.shifted(sequence.position);
+}
 
 }  // namespace
 
@@ -77,7 +79,7 @@ void Cache::import_block(const ImportBlock& command) {
 
 void Cache::reserve(const Step& step) {
   for (const SequenceStep& sequence : step.sequences) {
-    for (KvPool& each : pools_) each.reserve(sequence.sequence, positions_of(sequence));
+    for (KvPool& each : pools_) each.reserve(sequence.sequence, new_positions(sequence));
   }
 }
 
@@ -88,7 +90,7 @@ KeysAndValues Cache::append(const op::Attention& attention, const SequenceStep& 
 void Cache::commit(const Step& step, std::vector<State> states) {
   for (size_t i = 0; i < step.sequences.size(); ++i) {
     const SequenceStep& sequence = step.sequences[i];
-    for (KvPool& each : pools_) each.commit(sequence.sequence, positions_of(sequence));
+    for (KvPool& each : pools_) each.commit(sequence.sequence, new_positions(sequence));
     states_[sequence.sequence] = std::move(states[i]);
   }
 }

@@ -15,7 +15,7 @@ mx::array log_decay_of(const mx::array& a, const mx::array& bias, const mx::arra
   return -mx::exp(log_rate) * mx::logaddexp(a + bias, mx::array(0.0F));
 }
 
-mx::array scaled_sigmoid(const mx::array& b, const mx::array& factor) { return mx::sigmoid(widened(b)) * factor; }
+mx::array update_rate(const mx::array& b, const mx::array& factor) { return mx::sigmoid(widened(b)) * factor; }
 
 mx::array scaled_like(const mx::array& in, const mx::array& factor, const mx::array& typed) {
   return mx::astype(in * factor, typed.dtype());
@@ -59,7 +59,7 @@ void add(Graph& g, const op::DeltaRule& rule) {
   const Arrays parts = mx::split(widened(g[rule.qkv]), shape(g.width(rule.qkv) - g.width(rule.out)), 1);
   const Arrays qk = queries_and_keys(parts[0], rule, sizes);
   const mx::array log_decay = fused<log_decay_of>(g[rule.a], g.floats(rule.a_bias), g.floats(rule.log_rate));
-  const mx::array beta = fused<scaled_sigmoid>(g[rule.b], mx::array(1 / key_dim));
+  const mx::array beta = fused<update_rate>(g[rule.b], mx::array(1 / key_dim));
   const bool is_fused = g.resident.fused_delta_rules.contains(rule.out);
   Arrays outputs;
   for (size_t i = 0; i < g.spans.size(); ++i) {

@@ -10,10 +10,10 @@
 namespace yoke::hub {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 bool is_alphanumeric_or(char c, std::string_view others) {
-  return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || others.find(c) != kNone;
+  return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || others.find(c) != kNotFound;
 }
 
 std::string percent_decode(std::string_view text) {
@@ -32,7 +32,7 @@ std::string percent_decode(std::string_view text) {
 // Reads "host", "host:port" or "[ipv6]:port" into `url`.
 bool parse_host_and_port(std::string_view text, Url& url) {
   url.port = url.secure ? 443 : 80;
-  if (const size_t colon = text.rfind(':'); colon != kNone && !text.ends_with(']')) {
+  if (const size_t colon = text.rfind(':'); colon != kNotFound && !text.ends_with(']')) {
     const char* end = text.data() + text.size();
     const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, url.port);
     if (error != std::errc() || stop != end || url.port < 1 || url.port > 65535) return false;
@@ -63,14 +63,14 @@ bool is_exempt(const Url& url, std::string_view list) {
 }  // namespace
 
 std::string Url::origin() const {
-  return fmt::format("{}://{}{}", secure ? "https" : "http", host.find(':') == kNone ? host : '[' + host + ']',
+  return fmt::format("{}://{}{}", secure ? "https" : "http", host.find(':') == kNotFound ? host : '[' + host + ']',
                      port == (secure ? 443 : 80) ? "" : fmt::format(":{}", port));
 }
 
 std::optional<Url> Url::resolve(std::string_view reference) const {
   if (reference.empty()) return std::nullopt;
   const size_t separator = reference.find_first_of(":/?#");
-  if (separator != kNone && reference[separator] == ':') return parse_url(reference);
+  if (separator != kNotFound && reference[separator] == ':') return parse_url(reference);
   if (reference.starts_with("//")) return parse_url(fmt::format("{}:{}", secure ? "https" : "http", reference));
   const std::string path = target.substr(0, target.find('?'));
   const size_t kept = reference[0] == '/' ? 0 : reference[0] == '?' ? path.size() : path.rfind('/') + 1;
@@ -80,14 +80,14 @@ std::optional<Url> Url::resolve(std::string_view reference) const {
 std::optional<Url> parse_url(std::string_view text) {
   const size_t scheme_end = text.find("://");
   const std::string scheme = lower_case(text.substr(0, scheme_end));
-  if (scheme_end == kNone || (scheme != "http" && scheme != "https")) return std::nullopt;
+  if (scheme_end == kNotFound || (scheme != "http" && scheme != "https")) return std::nullopt;
   text.remove_prefix(scheme_end + 3);
   text = text.substr(0, text.find('#'));
 
   Url url{.secure = scheme == "https"};
   std::string_view authority = text.substr(0, text.find_first_of("/?"));
   text.remove_prefix(authority.size());
-  if (const size_t at = authority.rfind('@'); at != kNone) {
+  if (const size_t at = authority.rfind('@'); at != kNotFound) {
     url.credentials = percent_decode(authority.substr(0, at));
     authority.remove_prefix(at + 1);
   }
@@ -100,7 +100,7 @@ std::optional<Url> parse_url(std::string_view text) {
 std::string percent_encode(std::string_view text, std::string_view kept) {
   std::string encoded;
   for (const char c : text) {
-    if (is_alphanumeric_or(c, "-._~") || kept.find(c) != kNone) {
+    if (is_alphanumeric_or(c, "-._~") || kept.find(c) != kNotFound) {
       encoded.push_back(c);
     } else {
       encoded += fmt::format("%{:02X}", static_cast<uint8_t>(c));
@@ -113,7 +113,7 @@ std::optional<Url> proxy_for(const Url& url) {
   const std::string address = url.secure ? setting({"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"})
                                          : setting({"http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"});
   if (address.empty() || is_exempt(url, setting({"no_proxy", "NO_PROXY"}))) return std::nullopt;
-  std::optional<Url> proxy = parse_url(address.find("://") == kNone ? "http://" + address : address);
+  std::optional<Url> proxy = parse_url(address.find("://") == kNotFound ? "http://" + address : address);
   if (!proxy || proxy->secure) {
     fail(
         "the proxy in {} or ALL_PROXY is not of the form http://[user:password@]host[:port]; SOCKS and https:// "

@@ -27,7 +27,7 @@ std::string section(std::string_view title, std::string_view caption, std::strin
                      caption.empty() ? "" : "<p>" + escape(caption) + "</p>", body);
 }
 
-std::string render(const Table& table) {
+std::string as_html(const Table& table) {
   const auto render_row = [&](const std::vector<std::string>& cells, std::string_view tag) {
     std::string html = "<tr>";
     for (size_t i = 0; i < cells.size(); ++i) {
@@ -131,7 +131,7 @@ std::string cross_table(std::span<const Result> results, const Measure& measure)
     }
   }
   if (table.rows.size() < 2 || table.headings.size() < 3) return "";
-  return section(measure.title, measure.caption, render(table));
+  return section(measure.title, measure.caption, as_html(table));
 }
 
 std::string draw_time(std::span<const Result> results, size_t phase) {
@@ -184,7 +184,7 @@ std::string to_html(std::span<const Result> results) {
   body += side_by_side(draw_chart(results, metered("Energy in prefill", 0)) +
                        draw_chart(results, metered("Energy in decode", 1)));
   body += side_by_side(draw_time(results, 0) + draw_time(results, 1));
-  for (const Table& table : make_tables(results)) body += section(table.title, "", render(table));
+  for (const Table& table : make_tables(results)) body += section(table.title, "", as_html(table));
   std::string notes;
   for (const std::string& note : collect_notes(results)) notes += "<li>" + escape(note) + "</li>\n";
   if (!notes.empty()) body += section("Notes", "", "<ul>" + notes + "</ul>");

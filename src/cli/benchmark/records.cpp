@@ -35,7 +35,7 @@ void add_energy(Json& object, const Result& result, const Energy& used) {
   }
 }
 
-Json describe_node(const Result& result, size_t rank) {
+Json node_record(const Result& result, size_t rank) {
   const NodeResult& node = result.nodes[rank];
   Json object = {{"rank", rank},
                  {"host", node.host},
@@ -130,7 +130,7 @@ Json to_json(const Result& result) {
                  {"peak_memory_gb", static_cast<double>(result.peak_memory_bytes()) / kGiga},
                  {"price_per_kwh", or_null(result.price_per_kwh)}});
   add_energy(object, result, result.energy);
-  for (size_t rank = 0; rank < result.nodes.size(); ++rank) object["nodes"].push_back(describe_node(result, rank));
+  for (size_t rank = 0; rank < result.nodes.size(); ++rank) object["nodes"].push_back(node_record(result, rank));
   if (const auto& cost = result.hand_offs) {
     object["hand_offs"] = {{"per_step", cost->per_step},
                            {"decode_us_each", cost->decode_us_each},

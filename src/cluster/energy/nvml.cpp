@@ -26,7 +26,7 @@ Device find_device(const std::string& uuid) {
 }
 
 // It has 64 bits and starts with the driver, so it does not wrap. It moves only every 20 to 100 ms.
-std::optional<double> read_counter(Device device) {
+std::optional<double> read_energy(Device device) {
   uint64_t millijoules = 0;
   if (!call("nvmlDeviceGetTotalEnergyConsumption", device, &millijoules)) return std::nullopt;
   return static_cast<double>(millijoules) / 1e3;
@@ -36,7 +36,7 @@ std::optional<double> read_counter(Device device) {
 
 bool add_nvml(Sensors& sensors, const std::string& gpu) {
   Device device = find_device(gpu);
-  if (device == nullptr || !read_counter(device)) {
+  if (device == nullptr || !read_energy(device)) {
     sensors.notes.push_back(device == nullptr ? fmt::format("NVML (libnvidia-ml.so.1) is absent or lacks {}", gpu)
                                               : fmt::format("NVML has no energy counter for {}", gpu));
     return false;
@@ -44,7 +44,7 @@ bool add_nvml(Sensors& sensors, const std::string& gpu) {
   sensors.found.push_back({.id = gpu,
                            .name = "NVML " + gpu,
                            .covers = "a GPU with its memory",
-                           .read = [device] { return read_counter(device); },
+                           .read = [device] { return read_energy(device); },
                            .period = Seconds(0.02)});
   return true;
 }

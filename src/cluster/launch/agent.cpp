@@ -21,7 +21,7 @@
 namespace yoke::launch {
 namespace {
 
-constexpr std::string_view kGreeting = "yoke-agent ", kVersion = "2";
+constexpr std::string_view kGreeting = "yoke-agent ", kAgentVersion = "2";
 constexpr std::chrono::seconds kTimeToEnd{2};
 
 std::optional<std::string> read_frame() {
@@ -34,7 +34,7 @@ std::optional<std::string> read_frame() {
 }
 
 template <class T>
-T decode(std::string_view bytes) {
+T decode_for_agent(std::string_view bytes) {
   T value;
   wire::Reader reader(bytes);
   reader(value);
@@ -46,7 +46,7 @@ void greet() {
   std::string bytes;
   wire::Writer{bytes}(Machine::here());
   const std::vector<uint8_t> numbers(bytes.begin(), bytes.end());
-  write_all(STDOUT_FILENO, fmt::format("\n{}{} {:02x}\n", kGreeting, kVersion, fmt::join(numbers, "")));
+  write_all(STDOUT_FILENO, fmt::format("\n{}{} {:02x}\n", kGreeting, kAgentVersion, fmt::join(numbers, "")));
 }
 
 // It does not echo, since the user's own terminal has.
@@ -153,17 +153,17 @@ Machine Machine::here() { return {host_name(), host_identity(), network_interfac
 std::optional<Machine> parse_greeting(std::string_view line) {
   if (!line.starts_with(kGreeting)) return std::nullopt;
   line.remove_prefix(kGreeting.size());
-  if (const std::string_view version = line.substr(0, line.find(' ')); version != kVersion) {
+  if (const std::string_view version = line.substr(0, line.find(' ')); version != kAgentVersion) {
     fail("its yoke is launched by version {} of the protocol, and this one by {}; install the same yoke on both",
-         version, kVersion);
+         version, kAgentVersion);
   }
   std::string bytes;
-  for (size_t at = kVersion.size() + 1; at + 2 <= line.size(); at += 2) {
+  for (size_t at = kAgentVersion.size() + 1; at + 2 <= line.size(); at += 2) {
     uint8_t byte = 0;
     std::from_chars(&line[at], &line[at] + 2, byte, 16);
     bytes += static_cast<char>(byte);
   }
-  return decode<Machine>(bytes);
+  return decode_for_agent<Machine>(bytes);
 }
 
 std::string frame_job(const Job& job) {
@@ -182,7 +182,7 @@ void serve_as_agent() {
   greet();
   const std::optional<std::string> job = read_frame();
   if (!job) ::_exit(0);
-  Agent(decode<Job>(*job)).run();
+  Agent(decode_for_agent<Job>(*job)).run();
 }
 
 }  // namespace yoke::launch

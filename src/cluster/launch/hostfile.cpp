@@ -30,9 +30,9 @@ std::string_view fault_in_device(std::string_view name) {
 }
 
 // Part of the file, as messages name it.
-class Place {
+class PlaceInFile {
  public:
-  explicit Place(std::string name) : name_(std::move(name)) {}
+  explicit PlaceInFile(std::string name) : name_(std::move(name)) {}
 
   [[noreturn]] void refuse(std::string_view field, const Json& value, std::string_view expectation) const {
     constexpr size_t kLongest = 60;
@@ -72,7 +72,7 @@ class Place {
   std::string name_;
 };
 
-std::vector<std::vector<std::string>> parse_rdma(const Place& place, const Json& row, size_t rank, size_t ranks) {
+std::vector<std::vector<std::string>> parse_rdma(const PlaceInFile& place, const Json& row, size_t rank, size_t ranks) {
   if (!row.is_null() && (!row.is_array() || (!row.empty() && row.size() != ranks))) {
     place.refuse("\"rdma\"", row, fmt::format("expected a list with an entry for each of the {} hosts", ranks));
   }
@@ -93,13 +93,14 @@ std::vector<std::vector<std::string>> parse_rdma(const Place& place, const Json&
 
 Host parse_host(const Json& entry, std::string_view source, size_t rank, size_t ranks) {
   const std::string name = fmt::format("host {}", rank);
-  if (!entry.is_object()) Place(std::string(source)).refuse(name, entry, R"(expected an object like {"ssh": "name"})");
-  const Place unnamed(fmt::format("{}: {}", source, name));
+  if (!entry.is_object())
+    PlaceInFile(std::string(source)).refuse(name, entry, R"(expected an object like {"ssh": "name"})");
+  const PlaceInFile unnamed(fmt::format("{}: {}", source, name));
   Host host{unnamed.text("\"ssh\"", unnamed.required(entry, "ssh", "expected the name that ssh reaches it by"),
                          fault_in_ssh_target)};
-  const Place place(fmt::format("{}: {} ({})", source, name, host.ssh));
-  host.ips = place.texts("\"ips\"", Place::member(entry, "ips"), fault_in_ip);
-  host.rdma = parse_rdma(place, Place::member(entry, "rdma"), rank, ranks);
+  const PlaceInFile place(fmt::format("{}: {} ({})", source, name, host.ssh));
+  host.ips = place.texts("\"ips\"", PlaceInFile::member(entry, "ips"), fault_in_ip);
+  host.rdma = parse_rdma(place, PlaceInFile::member(entry, "rdma"), rank, ranks);
   return host;
 }
 
@@ -107,16 +108,16 @@ Host parse_host(const Json& entry, std::string_view source, size_t rank, size_t 
 
 Hostfile parse_hostfile(std::string_view text, std::string_view source) {
   const Json root = parse_json(text, source);
-  const Place place{std::string(source)};
+  const PlaceInFile place{std::string(source)};
   const std::string expectation = fmt::format(R"(expected a list of 1 to {} hosts like {{"ssh": "name"}})", kMostHosts);
   const Json& hosts = root.is_object() ? place.required(root, "hosts", expectation) : root;
   if (!hosts.is_array() || hosts.empty() || hosts.size() > kMostHosts) place.refuse("\"hosts\"", hosts, expectation);
 
   Hostfile hostfile;
-  if (const Json& backend = Place::member(root, "backend"); !backend.is_null()) {
+  if (const Json& backend = PlaceInFile::member(root, "backend"); !backend.is_null()) {
     hostfile.backend = place.text("\"backend\"", backend, fault_in_backend);
   }
-  hostfile.envs = place.texts("\"envs\"", Place::member(root, "envs"), fault_in_env);
+  hostfile.envs = place.texts("\"envs\"", PlaceInFile::member(root, "envs"), fault_in_env);
   for (const Json& entry : hosts) {
     hostfile.hosts.push_back(parse_host(entry, source, hostfile.hosts.size(), hosts.size()));
   }

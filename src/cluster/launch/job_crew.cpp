@@ -33,7 +33,7 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using hub::setting;
 
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kCrewVersion = 1;
 constexpr std::chrono::seconds kTimeToMeet = 120s;
 constexpr std::chrono::milliseconds kPeriod = 50ms;
 constexpr const char* kAdvice =
@@ -45,7 +45,7 @@ struct Place {
   const char* size_variable = "";
 };
 
-size_t number_in(const char* variable) {
+size_t number_in_variable(const char* variable) {
   const std::string text = setting({variable});
   size_t number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -61,7 +61,7 @@ Place place_in_job() {
                                    {"PMI_RANK", "PMI_SIZE"},
                                    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}}) {
     if (setting({rank}).empty() || setting({size}).empty()) continue;
-    const Place place{number_in(rank), number_in(size), size};
+    const Place place{number_in_variable(rank), number_in_variable(size), size};
     if (place.rank >= place.size || place.size > kMostRanks) {
       fail("{} is {} and {} is {}; expected a rank below a size of at most {}", rank, place.rank, size, place.size,
            kMostRanks);
@@ -95,7 +95,7 @@ struct Note {
 
 void write_note(const fs::path& path, const Note& note) {
   OutputFile file(path);
-  file.write(shipping::to_wire(kVersion, note));
+  file.write(shipping::to_wire(kCrewVersion, note));
   file.commit();
 }
 
@@ -110,7 +110,7 @@ std::optional<Note> read_note(const fs::path& path) {
   wire::Reader reader(bytes);
   uint32_t version = 0;
   reader(version);
-  if (version != kVersion)
+  if (version != kCrewVersion)
     fail("{} was written by another version of yoke; run the same one everywhere", path.string());
   Note note;
   reader(note);
@@ -209,7 +209,7 @@ std::unique_ptr<Crew> crew_from_environment() {
   using namespace launch;
   auto crew = std::make_unique<JobCrew>();
   if (!setting({kSecretVariable}).empty()) {
-    crew->read_roster(static_cast<int>(number_in(kSecretVariable)));
+    crew->read_roster(static_cast<int>(number_in_variable(kSecretVariable)));
     ::unsetenv(kSecretVariable);
     return crew;
   }

@@ -120,8 +120,8 @@ void Fetcher::listen() {
         const std::scoped_lock lock(mutex_);
         deliveries_.push_back(std::move(*delivery));
         work_came_.notify_one();
-      } else if (const auto* refusal = std::get_if<Refusal>(&message)) {
-        fail_with(std::make_exception_ptr(Error("on the head: " + refusal->reason)));
+      } else if (const auto* denial = std::get_if<Denial>(&message)) {
+        fail_with(std::make_exception_ptr(Error("on the head: " + denial->reason)));
       }
     }
     fail("the head went away while it was sending weights");

@@ -72,7 +72,7 @@ struct Delivery {
 };
 
 // In place of the catalog or a delivery, when the head cannot read its checkpoint.
-struct Refusal {
+struct Denial {
   std::string reason;
 
   void fields(auto& visit) { visit(reason); }
@@ -82,7 +82,7 @@ struct Farewell {
   void fields(auto& /*visit*/) {}
 };
 
-using FromHead = std::variant<Catalog, Delivery, Refusal, Farewell>;
+using FromHead = std::variant<Catalog, Delivery, Denial, Farewell>;
 using FromRank = std::variant<Request, Shipment>;
 
 std::string encode(const FromHead& message);

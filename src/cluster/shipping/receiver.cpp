@@ -84,7 +84,7 @@ std::shared_ptr<const WeightSource> receive_weights(MessageLink& link, const Wei
   std::string bytes;
   if (!link.receive(bytes)) fail("the head went away before it sent weights");
   FromHead message = decode_from_head(bytes);
-  if (const auto* refusal = std::get_if<Refusal>(&message)) fail("on the head: {}", refusal->reason);
+  if (const auto* denial = std::get_if<Denial>(&message)) fail("on the head: {}", denial->reason);
   auto* catalog = std::get_if<Catalog>(&message);
   if (catalog == nullptr || !catalog->model.folder.empty()) fail("the head's list of weights is malformed");
   const ModelSource& model = catalog->model;

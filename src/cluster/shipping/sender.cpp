@@ -67,7 +67,7 @@ class Courier {
     try {
       delivery.payload = read_payload(weights_, catalog_.weights[piece.weight].spec, piece);
     } catch (const std::exception& error) {
-      link_.send(encode(FromHead(Refusal{error.what()})));
+      link_.send(encode(FromHead(Denial{error.what()})));
       return false;
     }
     delivery.digest = sha256(delivery.payload);
@@ -108,15 +108,14 @@ std::string describe(const Shipment& shipment, double seconds) {
 }  // namespace
 }  // namespace shipping
 
-using namespace shipping;
-
 struct WeightSender::State {
-  Catalog common;
+  shipping::Catalog common;
   std::shared_ptr<const WeightSource> weights;  // Null for random ones.
   ProgressBoard board;
 };
 
 WeightSender::WeightSender(const ModelSource& model) : state_(std::make_unique<State>()) {
+  using namespace shipping;
   state_->common.model = model.without_paths();
   if (model.random_weights) return;
   const OpenCheckpoint checkpoint = open_checkpoint(model);
@@ -128,11 +127,12 @@ WeightSender::WeightSender(const ModelSource& model) : state_(std::make_unique<S
 WeightSender::~WeightSender() = default;
 
 Shipment WeightSender::serve(MessageLink& link, const Share& share, const std::string& label) {
+  using namespace shipping;
   Catalog catalog = state_->common;
   try {
     if (state_->weights) list_share(catalog.model.config(), *state_->weights, share, catalog);
   } catch (const Error& error) {
-    link.send(encode(FromHead(Refusal{error.what()})));
+    link.send(encode(FromHead(Denial{error.what()})));
     return {};
   }
   if (!link.send(encode(FromHead(catalog))) || !state_->weights) return {};
@@ -152,6 +152,7 @@ Shipment WeightSender::serve(MessageLink& link, const Share& share, const std::s
 }
 
 Magnitudes recall_magnitudes(const ModelSource& model, std::span<const WeightSpec> weights) {
+  using namespace shipping;
   const WeightFormat format = parse_quantization(model.quantization);
   if (model.random_weights || !has_global_scale(format)) {
     return measure_magnitudes(*model.open_original_weights(), weights, format);

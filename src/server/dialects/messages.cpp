@@ -20,7 +20,7 @@ void append_block(std::string& text, const std::string& more) {
 }
 
 // A string, or blocks that all hold text.
-std::string joined_text(const Field& content, bool is_system = false) {
+std::string joined_blocks(const Field& content, bool is_system = false) {
   if (content.is(Type::string)) return is_system ? without_billing_line(content.text()) : content.text();
   std::string text;
   for (const Field& block : items_of(content)) {
@@ -33,7 +33,7 @@ std::string joined_text(const Field& content, bool is_system = false) {
 }
 
 Json tool_result(const Field& block) {
-  const std::string text = joined_text(block.member("content"));
+  const std::string text = joined_blocks(block.member("content"));
   return {{"role", "tool"},
           {"tool_call_id", block.member("tool_use_id").text()},
           {"content", is_set(block.member("is_error")) ? "Error: " + text : text}};
@@ -54,7 +54,7 @@ void read_message(const Field& message, Json& messages) {
   const Field content = message.member("content");
   if (content.value == nullptr) content.refuse("a string or an array of blocks");
   if (content.is(Type::string) || role == "system") {
-    return messages.push_back({{"role", role}, {"content", joined_text(content)}});
+    return messages.push_back({{"role", role}, {"content", joined_blocks(content)}});
   }
   const size_t earlier = messages.size();
   std::string text;
@@ -144,7 +144,7 @@ Translation translate_message(Json& body, const Defaults& defaults) {
   turns.require(Type::array);
   if (turns.size() == 0) fail<UsageError>("messages is empty, expected at least one message");
   Json messages = Json::array();
-  if (const std::string system = joined_text(fields.member("system"), true); !system.empty()) {
+  if (const std::string system = joined_blocks(fields.member("system"), true); !system.empty()) {
     messages.push_back({{"role", "system"}, {"content", system}});
   }
   for (const Field& turn : items_of(turns)) read_message(turn, messages);

@@ -11,7 +11,7 @@
 namespace yoke {
 namespace {
 
-constexpr size_t kMaxDepth = 32;         // Of references and combinations, for one value.
+constexpr size_t kMaxCombinations = 32;  // Of references and combinations, for one value.
 constexpr size_t kMaxWork = 20'000'000;  // About the bytes of schema visited. Combinations multiply them.
 constexpr size_t kMaxItems = 10'000;     // Of one keyword's list or map, which are searched linearly.
 
@@ -177,7 +177,7 @@ std::vector<Json> SchemaBranches::of(const Json& schema, const std::string& plac
   if (schema == true) return {Json{{"type", kAnyType}}};
   if (!schema.is_object())
     refuse_schema(place, fmt::format("found {:.80}, expected an object or a boolean", dump_json(schema)));
-  if (depth > kMaxDepth) refuse_schema(place, "it refers to itself without being inside an object or an array");
+  if (depth > kMaxCombinations) refuse_schema(place, "it refers to itself without being inside an object or an array");
   spend(dump_json(schema).size() + 100, place);
 
   std::vector<Json> branches = {own_constraints(schema, place)};

@@ -192,7 +192,7 @@ class PatternTranslator {
 };
 
 // Of the class, escape, count or other byte that `regex` begins with.
-size_t element_length(std::string_view regex) {
+size_t atom_length(std::string_view regex) {
   size_t length = regex[0] == '\\' ? 2 : 1;
   if (regex[0] == '[' || regex[0] == '{') {
     const char closer = regex[0] == '[' ? ']' : '}';
@@ -231,7 +231,7 @@ size_t unrolled_length(std::string_view regex) {
   std::vector<size_t> groups = {0};          // The length so far of each open one.
   size_t last = 0;                           // That of what a count would repeat.
   while (!regex.empty()) {
-    const std::string_view element = regex.substr(0, element_length(regex));
+    const std::string_view element = regex.substr(0, atom_length(regex));
     regex.remove_prefix(element.size());
     if (element == "(") {
       groups.push_back(last = 0);
@@ -253,7 +253,7 @@ size_t unrolled_length(std::string_view regex) {
 
 std::optional<size_t> take_upper_bound(std::string& regex) {
   if (regex.empty()) return std::nullopt;
-  const std::string_view count = std::string_view(regex).substr(element_length(regex));
+  const std::string_view count = std::string_view(regex).substr(atom_length(regex));
   const size_t comma = count.find(',');
   if (comma == std::string_view::npos) return std::nullopt;
   const size_t least = number_in(count), most = number_in(count.substr(comma));

@@ -42,6 +42,8 @@ class Arguments {
 
 // `call.self`, for a call that takes no arguments.
 const Value& subject(const Call& call);
+// A string that is markup if the subject is.
+inline Value like_self(const Call& call, Text text) { return Value::string(text, call.self.is_markup()); }
 
 using Builtin = Value (*)(const Call&);
 

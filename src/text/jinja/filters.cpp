@@ -16,10 +16,9 @@ namespace yoke::jinja {
 namespace {
 
 Text text_of(const Call& call) { return to_text(call.arena, call.self); }
-Value like_self(const Call& call, Text text) { return Value::string(text, call.self.is_markup()); }
 
 template <Text (*Change)(Arena&, Text)>
-Value changed(const Call& call) {
+Value changed_subject(const Call& call) {
   return like_self(call, Change(call.arena, to_text(call.arena, subject(call))));
 }
 
@@ -48,7 +47,7 @@ Value trim(const Call& call) {
   return like_self(call, strip(call.arena, text_of(call), Arguments(call, {"chars"}).get(0), Side::both));
 }
 
-Value replaced(const Call& call) {
+Value replaced_in_subject(const Call& call) {
   const Arguments arguments(call, {"old", "new", "count"}, 2);
   const Integer limit = arguments.get(2).is(Kind::none) ? -1 : arguments[2].as_integer();
   return Value::string(
@@ -193,10 +192,10 @@ constexpr NamedBuiltin kFilters[] = {
     {"forceescape", force_escape},
     {"tojson", tojson},
     {"trim", trim},
-    {"replace", replaced},
-    {"lower", changed<to_lower>},
-    {"upper", changed<to_upper>},
-    {"capitalize", changed<capitalize>},
+    {"replace", replaced_in_subject},
+    {"lower", changed_subject<to_lower>},
+    {"upper", changed_subject<to_upper>},
+    {"capitalize", changed_subject<capitalize>},
     {"title", title},
     {"center", center},
     {"indent", indent},

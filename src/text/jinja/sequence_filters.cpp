@@ -135,7 +135,7 @@ Value sum(const Call& call) {
   return total;
 }
 
-Value join(const Call& call) {
+Value join_items(const Call& call) {
   const Arguments arguments(call, {"d", "attribute"});
   const Text separator = to_text(call.arena, arguments.get(0, {}));
   const Items items = pick(call.arena, iterate(call.arena, call.self), arguments.get(1));
@@ -229,17 +229,17 @@ Value choose(const Call& call) {
   return Value::generator(call.arena, chosen.items());
 }
 
-Value count(const Call& call) { return Value::integer(length(call.arena, subject(call))); }
+Value count_items(const Call& call) { return Value::integer(length(call.arena, subject(call))); }
 
-constexpr NamedBuiltin kFilters[] = {
-    {"length", count},
-    {"count", count},
+constexpr NamedBuiltin kSequenceFilters[] = {
+    {"length", count_items},
+    {"count", count_items},
     {"list", [](const Call& call) { return Value::list(iterate(call.arena, subject(call))); }},
     {"items", pairs},
     {"first", first},
     {"last", last},
     {"reverse", reverse},
-    {"join", join},
+    {"join", join_items},
     {"map", map},
     {"select", choose<true, false>},
     {"reject", choose<false, false>},
@@ -259,6 +259,6 @@ constexpr NamedBuiltin kFilters[] = {
 
 }  // namespace
 
-Builtin find_sequence_filter(std::string_view name) { return find_builtin(kFilters, name); }
+Builtin find_sequence_filter(std::string_view name) { return find_builtin(kSequenceFilters, name); }
 
 }  // namespace yoke::jinja

@@ -7,8 +7,6 @@
 namespace yoke::jinja {
 namespace {
 
-Value like_self(const Call& call, Text text) { return Value::string(text, call.self.is_markup()); }
-
 // For methods whose markup form escapes its arguments or makes several results.
 Text plain_self(const Call& call) {
   if (call.self.is_markup()) fail("'{}' is not supported on a string that went through `safe` or `escape`", call.name);
@@ -85,13 +83,13 @@ Value find(const Call& call) {
 }
 
 template <Side From>
-Value index(const Call& call) {
+Value index_of_substring(const Call& call) {
   const Value position = find<From>(call);
   if (position.as_integer() < 0) fail("'{}' does not find its argument in the string", call.name);
   return position;
 }
 
-Value count(const Call& call) {
+Value count_substrings(const Call& call) {
   const Arguments arguments(call, {"sub", "start", "end"}, 1);
   const Text text = window(call, arguments), needle = arguments[0].as_text();
   if (needle.empty()) return Value::integer(count_characters(call.arena, text) + 1);
@@ -157,9 +155,9 @@ constexpr NamedBuiltin kMethods[] = {
     {"removesuffix", without_affix<Side::right>},
     {"find", find<Side::left>},
     {"rfind", find<Side::right>},
-    {"index", index<Side::left>},
-    {"rindex", index<Side::right>},
-    {"count", count},
+    {"index", index_of_substring<Side::left>},
+    {"rindex", index_of_substring<Side::right>},
+    {"count", count_substrings},
     {"replace", replaced},
     {"join", join},
     {"format", format_with_braces},

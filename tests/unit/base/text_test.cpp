@@ -15,7 +15,7 @@ namespace {
 using namespace std::string_literals;
 using enum Utf8Character::State;
 
-auto fails_with(const std::string& text) { return testing::ThrowsMessage<Error>(testing::HasSubstr(text)); }
+auto is_refused_for(const std::string& text) { return testing::ThrowsMessage<Error>(testing::HasSubstr(text)); }
 
 bool is_surrogate(char32_t code_point) { return code_point >= 0xD800 && code_point <= 0xDFFF; }
 
@@ -65,7 +65,7 @@ TEST(Utf8, NamesThePlaceOfAFault) {
   EXPECT_EQ(find_invalid_utf8("é€😀"), std::string::npos);
   EXPECT_EQ(find_invalid_utf8("é\xE2\x82"), 2);
   EXPECT_THAT([] { require_utf8("caf\xE9 noir", "menu"); },
-              fails_with("menu is not UTF-8 text: found byte 0xE9 at offset 3"));
+              is_refused_for("menu is not UTF-8 text: found byte 0xE9 at offset 3"));
 }
 
 TEST(DecodeText, ReadsWhatEditorsSave) {
@@ -89,15 +89,15 @@ TEST(DecodeText, RefusesTheRest) {
       {"H\0i\0!\0"s, "UTF-16 text without a byte-order mark"},
       {"\0c\0l\0\xE9"s, "UTF-16 text without a byte-order mark"},
   };
-  for (const auto& entry : messages) EXPECT_THAT([&] { decode_text(entry.first, "f"); }, fails_with(entry.second));
+  for (const auto& entry : messages) EXPECT_THAT([&] { decode_text(entry.first, "f"); }, is_refused_for(entry.second));
 }
 
 TEST(Json, LimitsNesting) {
   const auto nested = [](size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
   EXPECT_EQ(dump_json(parse_json(nested(kMaxJsonDepth), "f")), nested(kMaxJsonDepth));
-  EXPECT_THAT([&] { parse_json(nested(kMaxJsonDepth + 1), "f"); }, fails_with("limit of 128"));
-  EXPECT_THAT([] { parse_sorted_json(std::string(1'000'000, '{'), "f"); }, fails_with("limit of 128"));
-  EXPECT_THAT([&] { parse_json(R"(["\\",)" + nested(kMaxJsonDepth) + "]", "f"); }, fails_with("limit of 128"));
+  EXPECT_THAT([&] { parse_json(nested(kMaxJsonDepth + 1), "f"); }, is_refused_for("limit of 128"));
+  EXPECT_THAT([] { parse_sorted_json(std::string(1'000'000, '{'), "f"); }, is_refused_for("limit of 128"));
+  EXPECT_THAT([&] { parse_json(R"(["\\",)" + nested(kMaxJsonDepth) + "]", "f"); }, is_refused_for("limit of 128"));
   EXPECT_EQ(parse_json(R"("\")" + nested(200) + '"', "f"), '"' + nested(200));
 }
 
@@ -119,9 +119,9 @@ TEST(Json, BuildsTheTreeThatTheLibraryDoes) {
 
 TEST(Json, NamesTheSourceOfAFault) {
   for (const std::string& text : {""s, "{"s, "[1,]"s, "1 2"s, "\"\\"s, "1e999"s, "\"\xFF\""s, "]]"s, "{}\0{"s}) {
-    EXPECT_THAT([&] { parse_json(text, "config.json"); }, fails_with("config.json is not valid JSON")) << text;
+    EXPECT_THAT([&] { parse_json(text, "config.json"); }, is_refused_for("config.json is not valid JSON")) << text;
   }
-  EXPECT_THAT([] { parse_json("{\n\n x}", "f"); }, fails_with("line 3"));
+  EXPECT_THAT([] { parse_json("{\n\n x}", "f"); }, is_refused_for("line 3"));
 }
 
 TEST(Json, WritesBrokenTextWithReplacementCharacters) { EXPECT_EQ(dump_json("a\xE2\x82"), "\"a\uFFFD\""); }

@@ -42,50 +42,51 @@ ClusterOptions measured(const std::vector<NodeModel>& speeds, const LinkModel& l
 }
 
 // It has 1.2 GB of weights.
-Deployment deploy(const ClusterOptions& options) {
+Deployment deploy_planned(const ClusterOptions& options) {
   return plan_deployment(locate_model("qwen3-0.6b", true), options, {});
 }
 
 TEST(Planning, ASlowLinkTurnsTensorIntoPipeline) {
   const std::vector<NodeModel> pair(2, {.speed = kFast});
   constexpr uint64_t kTooSmallForOne = 1100 * kMegabyte;
-  EXPECT_EQ(describe_layout(deploy(measured(pair, kCable, kTooSmallForOne)).plan), "tensor on 2 nodes");
-  EXPECT_EQ(describe_layout(deploy(measured(pair, kWifi, kTooSmallForOne)).plan), "pipeline on 2 nodes");
+  EXPECT_EQ(describe_layout(deploy_planned(measured(pair, kCable, kTooSmallForOne)).plan), "tensor on 2 nodes");
+  EXPECT_EQ(describe_layout(deploy_planned(measured(pair, kWifi, kTooSmallForOne)).plan), "pipeline on 2 nodes");
 }
 
 TEST(Planning, ASlowNodeGetsLessOrNothingAndTheUserLearnsWhy) {
   const std::vector<NodeModel> pair = {{.speed = kFast}, {.speed = kSlow}};
-  const Deployment shared = deploy(measured(pair, kCable));
+  const Deployment shared = deploy_planned(measured(pair, kCable));
   ASSERT_EQ(shared.costs.size(), 2);
   EXPECT_GT(shared.costs[0].weight_bytes(), 3 * shared.costs[1].weight_bytes());
   EXPECT_THAT(shared.summary, Contains(HasSubstr("4.0 times slower than node 0")));
 
   ClusterOptions far = measured(pair, kWifi);
-  const Deployment alone = deploy(far);
+  const Deployment alone = deploy_planned(far);
   EXPECT_THAT(alone.offered_as, ElementsAre(0));
   EXPECT_EQ(alone.options.nodes.size(), 2);
   EXPECT_THAT(alone.summary, Contains(HasSubstr("leaves out node 1 (b at b:7720), which is 4.0 times slower")));
   far.layout.stages = 1;
-  EXPECT_THAT(deploy(far).offered_as, ElementsAre(0, 1));
+  EXPECT_THAT(deploy_planned(far).offered_as, ElementsAre(0, 1));
 }
 
 TEST(Planning, ANodeThatIsOftenInterruptedJoinsNoTeam) {
   const Deployment deployment =
-      deploy(measured({{.speed = kFast}, {.speed = kSlow, .availability = 0.25, .wake_s = 0.005}}, kCable));
+      deploy_planned(measured({{.speed = kFast}, {.speed = kSlow, .availability = 0.25, .wake_s = 0.005}}, kCable));
   EXPECT_THAT(deployment.offered_as, ElementsAre(0));
 }
 
 TEST(Planning, TheHeadsMachineIsLeftOutOnlyIfItIsFarSlower) {
-  EXPECT_THAT(deploy(measured({{.speed = kSlow}, {.speed = kFast}}, kWifi)).offered_as, ElementsAre(1));
+  EXPECT_THAT(deploy_planned(measured({{.speed = kSlow}, {.speed = kFast}}, kWifi)).offered_as, ElementsAre(1));
   const NodeSpeed slower{.read_bytes_per_s = 70e9, .matmul_flops_per_s = 0.7e12};
-  EXPECT_THAT(deploy(measured({{.speed = slower}, {.speed = kFast}}, kWifi)).offered_as, Contains(0));
+  EXPECT_THAT(deploy_planned(measured({{.speed = slower}, {.speed = kFast}}, kWifi)).offered_as, Contains(0));
 }
 
 TEST(Planning, SurvivorsKeepTheirOwnSpeeds) {
-  ClusterOptions options = deploy(measured({{.speed = kFast}, {.speed = kFast}, {.speed = kSlow}}, kCable)).options;
+  ClusterOptions options =
+      deploy_planned(measured({{.speed = kFast}, {.speed = kFast}, {.speed = kSlow}}, kCable)).options;
   options.nodes.erase(options.nodes.begin() + 1);
   options.layout.stages = 1;
-  EXPECT_THAT(deploy(options).plan.proportions, ElementsAre(1, 0.25));
+  EXPECT_THAT(deploy_planned(options).plan.proportions, ElementsAre(1, 0.25));
 }
 
 TEST(Planning, ANodeWithLittleMemoryGetsWhatItCanHoldOrIsNamed) {
@@ -93,9 +94,9 @@ TEST(Planning, ANodeWithLittleMemoryGetsWhatItCanHoldOrIsNamed) {
   for (Node& node : options.nodes) node.hardware = nullptr;
   options.layout.stages = 1;
   options.nodes[1].description.resources.memory = 400 * kMegabyte;
-  EXPECT_LT(deploy(options).costs[1].weight_bytes(), 400 * kMegabyte);
+  EXPECT_LT(deploy_planned(options).costs[1].weight_bytes(), 400 * kMegabyte);
   options.layout.shares = {1, 1};
-  EXPECT_FAILURE(deploy(options), "node 1 (b at b:7720) needs");
+  EXPECT_FAILURE(deploy_planned(options), "node 1 (b at b:7720) needs");
 }
 
 TEST(Planning, ADevicesChunkMustFitBesideItsWeights) {

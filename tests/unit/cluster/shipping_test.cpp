@@ -68,7 +68,7 @@ std::vector<fs::path> files_by_size(const fs::path& folder) {
   return files;
 }
 
-uint64_t size_of(const fs::path& folder) {
+uint64_t bytes_under(const fs::path& folder) {
   uint64_t total = 0;
   for (const fs::path& path : files_by_size(folder)) total += file_size(path);
   return total;
@@ -266,7 +266,7 @@ TEST_F(Shipping, TheHeadsTroubleReachesTheRank) {
 TEST_F(Shipping, AShareLargerThanTheCacheLoadsAndKeepsWhatFits) {
   store.cache_bytes = 8'000'000;
   const Outcome first = ship(), second = ship();
-  EXPECT_LE(size_of(store.cache_folder), store.cache_bytes);
+  EXPECT_LE(bytes_under(store.cache_folder), store.cache_bytes);
   EXPECT_GT(second.shipment.cached, store.cache_bytes - 2 * kLargestPiece);
   EXPECT_EQ(second.shipment.sent, first.shipment.unkept);
 }
@@ -277,7 +277,7 @@ TEST_F(Shipping, TheShareUnusedForLongestMakesRoom) {
   store.cache_bytes = bytes + 1'000'000;
   ship(0, thirds);
   ship(2, thirds);
-  EXPECT_LE(size_of(store.cache_folder), store.cache_bytes);
+  EXPECT_LE(bytes_under(store.cache_folder), store.cache_bytes);
   EXPECT_EQ(ship(0, thirds).shipment.sent, 0);
   EXPECT_GT(ship(1, thirds).shipment.sent, bytes / 4);
 }
@@ -307,7 +307,7 @@ TEST_F(Shipping, ALocalCopyIsUsedWhereTheOwnerSaysAndOnlyWhereItIsRight) {
   store.model_folders = {folder / "models"};
   EXPECT_EQ(ship(0, whole).shipment.sent, 0);
   EXPECT_EQ(ship(0, whole).messages_from_head, 2);
-  EXPECT_LT(size_of(store.cache_folder), 10'000);
+  EXPECT_LT(bytes_under(store.cache_folder), 10'000);
 
   flip_byte(copy / "model.safetensors", file_size(weights_file) / 2);
   const Shipment mended = ship(0, whole).shipment;

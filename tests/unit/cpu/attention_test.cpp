@@ -11,7 +11,7 @@ namespace {
 
 // Inputs are at most 1, and BF16 moves a query, a key or a value by at most 2^-9, and a weight by 2^-8 of itself. The
 // scores, of about 1, move by some 2^-9 too, and the output is a mean of values under those weights.
-constexpr double kRounded = 1e-2;
+constexpr double kRoundedAttention = 1e-2;
 
 // Its key and value are infinite in the tests that draw tokens below it.
 constexpr size_t kInfiniteToken = Trial::kTokens - 1;
@@ -50,10 +50,10 @@ void check(const Shape& shape, const Script& script) {
   const Value queries = any.random_input(shape.heads * shape.head_dim);
   const Value keys = any.random_input(shape.kv_width()), values = any.random_input(shape.kv_width());
   any.check(attend(any, shape, queries, keys, values, 3 / std::sqrt(static_cast<float>(shape.head_dim))), script,
-            kRounded);
+            kRoundedAttention);
 }
 
-Script chunks(const std::vector<size_t>& counts, size_t window = 0) {
+Script paged_chunks(const std::vector<size_t>& counts, size_t window = 0) {
   return Script(kInfiniteToken, window).add_chunks(counts);
 }
 
@@ -63,31 +63,32 @@ void make_infinite(Step& step) {
 
 TEST(Attention, HeadSizes) {
   for (const size_t head_dim : {2, 15, 24, 64, 80, 128, 256}) {
-    check({.head_dim = head_dim, .heads = 2}, chunks({1, 61, 1, 1, 1, 5, 60, 1}));
+    check({.head_dim = head_dim, .heads = 2}, paged_chunks({1, 61, 1, 1, 1, 5, 60, 1}));
   }
 }
 
 TEST(Attention, EveryTokenCount) {
   for (const size_t heads_per_kv : {1, 3}) {
-    check({.heads = 3, .heads_per_kv = heads_per_kv}, chunks({1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13}));
+    check({.heads = 3, .heads_per_kv = heads_per_kv}, paged_chunks({1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13}));
   }
 }
 
 TEST(Attention, ChunksAroundBlocksOfQueriesAndKeys) {
-  check({.heads = 1, .heads_per_kv = 1}, chunks({95, 96, 64, 1, 1, 97, 301, 1}));
-  check({}, chunks({47, 48, 49, 111, 1, 1, 300}));
+  check({.heads = 1, .heads_per_kv = 1}, paged_chunks({95, 96, 64, 1, 1, 97, 301, 1}));
+  check({}, paged_chunks({47, 48, 49, 111, 1, 1, 300}));
 }
 
 TEST(Attention, GroupsAndHeadOffsets) {
   for (const auto& [heads, heads_per_kv, offset] : std::vector<std::array<size_t, 3>>{
            {13, 1, 0}, {14, 7, 0}, {1, 4, 3}, {2, 8, 3}, {6, 4, 3}, {5, 3, 1}, {100, 100, 0}}) {
-    check({.head_dim = 8, .heads = heads, .heads_per_kv = heads_per_kv, .head_offset = offset}, chunks({1, 66, 2, 1}));
+    check({.head_dim = 8, .heads = heads, .heads_per_kv = heads_per_kv, .head_offset = offset},
+          paged_chunks({1, 66, 2, 1}));
   }
 }
 
 TEST(Attention, WindowsShorterAndLongerThanAPageAndAChunk) {
   for (const size_t window : {1, 2, 17, 63, 64, 65, 130, 300, 5000}) {
-    check({.heads = 2, .window = window}, chunks({3, 100, 24, 1, 1, 1, 40, 213, 1, 1, 7}, window));
+    check({.heads = 2, .window = window}, paged_chunks({3, 100, 24, 1, 1, 1, 40, 213, 1, 1, 7}, window));
   }
 }
 
@@ -95,7 +96,7 @@ TEST(Attention, LayersOfDifferentWindowsKeepTheirOwnCaches) {
   Trial t;
   Value sum = exact_attention(t, {});
   for (const size_t window : {100, 0, 10}) sum = t.builder.mix(sum, exact_attention(t, {.window = window}));
-  t.check(sum, chunks({90, 90, 1, 90, 1}, 100));
+  t.check(sum, paged_chunks({90, 90, 1, 90, 1}, 100));
 }
 
 TEST(Attention, BatchesThatMixPrefillAndDecode) {
@@ -130,7 +131,7 @@ TEST(Attention, ScoresFarApartDoNotOverflow) {
   const Shape shape{.head_dim = 16, .heads = 1, .heads_per_kv = 1};
   const Value queries = t.input(16, [](size_t token, size_t) { return token % 2 == 0 ? 8.0F : -8.0F; });
   const Value keys = t.input(16, [](size_t token, size_t) { return static_cast<float>(token + 100); });
-  t.check(attend(t, shape, queries, keys, t.exact_input(16), 1), chunks({5, 300, 1, 1}));
+  t.check(attend(t, shape, queries, keys, t.exact_input(16), 1), paged_chunks({5, 300, 1, 1}));
 }
 
 TEST(Attention, RecycledPagesThatHeldInfinities) {

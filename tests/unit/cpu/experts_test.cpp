@@ -8,7 +8,7 @@ namespace yoke {
 namespace {
 
 // Two products in a row, each within the 1.5e-2 that linear_test.cpp derives.
-constexpr double kRounded = 3e-2;
+constexpr double kRoundedExperts = 3e-2;
 
 Script steps() {
   Script script = Script(Trial::kTokens).add_chunks({1, 1, 2, 7, 150});
@@ -53,8 +53,8 @@ void check_experts(const std::vector<WeightFormat>& formats, size_t width, size_
     experts.experts.push_back({matrix(0, middle, width), matrix(1, middle, width), matrix(2, 37, middle)});
   }
   const Value outputs = t.builder.experts(experts);
-  t.check(outputs, steps(), kRounded);
-  t.check(t.builder.combine(outputs, routes), steps(), kRounded);
+  t.check(outputs, steps(), kRoundedExperts);
+  t.check(t.builder.combine(outputs, routes), steps(), kRoundedExperts);
 }
 
 TEST(Experts, AllSomeOrOneOfThem) {

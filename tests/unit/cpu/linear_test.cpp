@@ -11,9 +11,7 @@ namespace {
 
 // Rounding moves an input of at most 1 by up to 1/254 (8-bit blocks; BF16 moves it less), evenly spread. Through a row
 // of length 1 that is a standard deviation of 1/254/sqrt(3), and this is 6.5 of them.
-constexpr double kRounded = 1.5e-2;
-
-Script chunks(const std::vector<size_t>& counts) { return Script(Trial::kTokens).add_chunks(counts); }
+constexpr double kRoundedProduct = 1.5e-2;
 
 class Linear : public testing::TestWithParam<WeightFormat> {
  public:
@@ -27,7 +25,7 @@ class Linear : public testing::TestWithParam<WeightFormat> {
     const MatrixBlock block = exact.random_matrix(GetParam(), rows, columns);
     const VectorId bias = exact.random_vector(rows, -1, 1);
     exact.check(exact.builder.linear(exact.exact_input(columns), exact.matrix(block), bias), script);
-    any.check(any.builder.linear(any.random_input(columns), any.matrix(block)), script, kRounded);
+    any.check(any.builder.linear(any.random_input(columns), any.matrix(block)), script, kRoundedProduct);
   }
 };
 

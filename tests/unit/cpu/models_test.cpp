@@ -11,7 +11,7 @@ namespace {
 
 // A logit has some 20 products behind it, whose inputs each move by up to 0.7% in 8-bit blocks. They add up to a
 // standard deviation of 3%, and this is five of them.
-constexpr double kRounded = 0.15;
+constexpr double kRoundedModel = 0.15;
 
 Script conversation(const RandomModel& tiny) {
   Script script(tiny.model->shape().vocabulary, ProgramCost(tiny.whole_program(), true).window());
@@ -28,7 +28,7 @@ TEST(Models, EveryFamilyOnOneRank) {
     for (const std::string& quantization : quantizations()) {
       SCOPED_TRACE(config + quantization);
       const RandomModel tiny(config, quantization);
-      expect_like_oracle(tiny.whole_program(), *tiny.weights, conversation(tiny), kRounded);
+      expect_like_oracle(tiny.whole_program(), *tiny.weights, conversation(tiny), kRoundedModel);
     }
   }
 }
@@ -51,7 +51,7 @@ void check_split(const RandomModel& tiny, const Layout& layout, const Groups& gr
     });
     for (size_t rank = 0; rank < groups.size(); ++rank) {
       const bool is_last = plan.share_of(rank).is_last_stage();
-      expect_results(target, results[rank], is_last ? expected : Results(expected.size()), kRounded);
+      expect_results(target, results[rank], is_last ? expected : Results(expected.size()), kRoundedModel);
       if (is_last) expect_results(target, results[rank], results.back(), 0);
     }
   }

@@ -6,7 +6,7 @@ namespace yoke {
 namespace {
 
 // Chunks shorter and longer than a convolution, sequences side by side, and a sequence begun again.
-Script steps() {
+Script recurrent_steps() {
   Script script = Script(Trial::kTokens).add_chunks({1, 1, 2, 1, 70, 3});
   script.add({{2, 0, 2}, {0, 78, 1}, {1, 0, 9}});
   script.add({{1, 9, 1}, {2, 2, 1}, {0, 79, 1}});
@@ -20,7 +20,8 @@ TEST(Convolution, AwkwardWidthsAndLengths) {
     for (const size_t length : {1, 2, 4, 7}) {
       SCOPED_TRACE(fmt::format("width {}, length {}", width, length));
       Trial t;
-      t.check(t.builder.convolution(t.random_input(width), t.random_vector(width * length, -1, 1), length), steps());
+      t.check(t.builder.convolution(t.random_input(width), t.random_vector(width * length, -1, 1), length),
+              recurrent_steps());
     }
   }
 }
@@ -45,7 +46,7 @@ void check_delta_rule(Heads heads, float most_log_rate) {
       .heads_per_key = heads.per_key,
       .head_offset = heads.offset,
   });
-  t.check(out, steps());
+  t.check(out, recurrent_steps());
 }
 
 TEST(DeltaRule, AwkwardHeads) {

@@ -35,4 +35,7 @@ class Trial {
   ProgramBuilder builder{weights, Share()};
 };
 
+// One sequence for a Trial, in Steps of so many tokens.
+inline Script chunks(const std::vector<size_t>& counts) { return Script(Trial::kTokens).add_chunks(counts); }
+
 }  // namespace yoke

@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // At most so many tokens before the end of the previous prompt are computed again.
-constexpr size_t kHeader = 16;
+constexpr size_t kFileHeader = 16;
 
 TEST(PrefixCache, AttentionResumesAtAnyToken) {
   for (const CacheTraits& traits : {kDense, kUnshared}) {
@@ -71,9 +71,9 @@ TEST_P(EveryModel, ConversationsSurviveRewrittenRepliesAndSideRequests) {
       if (turn % 3 == 0) {
         EXPECT_EQ(rig.computed({prompt = prompt + reply + message, 30}), 71);
       } else if (turn % 3 == 1) {  // The reply's arguments come back in another order.
-        EXPECT_LE(rig.computed({prompt = prompt + without_last(reply, 9) + message, 30}), kHeader + 21 + 70);
+        EXPECT_LE(rig.computed({prompt = prompt + without_last(reply, 9) + message, 30}), kFileHeader + 21 + 70);
       } else {  // Its reasoning is dropped, with the end of its header.
-        EXPECT_LE(rig.computed({prompt = without_last(prompt, 3) + message, 30}), kHeader + 70);
+        EXPECT_LE(rig.computed({prompt = without_last(prompt, 3) + message, 30}), kFileHeader + 70);
       }
     }
     rig.computed({counting(40, 9000 + turn), 3});
@@ -125,7 +125,7 @@ TEST_P(EveryModel, TheLeastRecentConversationGivesWay) {
   Rig rig({.traits = GetParam(), .pages = 20, .snapshots = 16});
   const Tokens first = counting(400), second = counting(400, 1000), third = counting(400, 2000);
   for (const Tokens& prompt : {first, second, first, third}) rig.computed({prompt, 1});
-  EXPECT_LE(rig.computed({first, 1}), kHeader);
+  EXPECT_LE(rig.computed({first, 1}), kFileHeader);
   EXPECT_GT(rig.computed({second, 1}), 1);
   EXPECT_GT(rig.scheduler.counters().evictions, 0);
 }
@@ -136,7 +136,7 @@ TEST(PrefixCache, ALongConversationDoesNotCrowdOutAnotherOnesSnapshot) {
   rig.computed({idle, 5});
   Tokens busy;
   for (TokenId turn = 0; turn < 20; ++turn) rig.computed({busy = busy + counting(40, turn), 5});
-  EXPECT_LE(rig.computed({idle, 5}), kHeader);
+  EXPECT_LE(rig.computed({idle, 5}), kFileHeader);
 }
 
 TEST(PrefixCache, PromptsThatPartAtNearlyOnePlaceShareASnapshotAndLeaveChunksWhole) {
@@ -150,7 +150,7 @@ TEST(PrefixCache, PromptsThatPartAtNearlyOnePlaceShareASnapshotAndLeaveChunksWho
       if (each.sequence == 0) chunks.push_back(each.tokens.size());
     }
   }
-  EXPECT_THAT(chunks, testing::ElementsAre(1000, 2000 - kHeader, kHeader));
+  EXPECT_THAT(chunks, testing::ElementsAre(1000, 2000 - kFileHeader, kFileHeader));
   for (TokenId i = 1; i <= 30; ++i) {
     EXPECT_EQ(rig.outcomes[i + 1].tokens, continuation(counting(1000 + i) + Tokens{0}, 1));
   }
@@ -177,7 +177,7 @@ TEST_P(EveryModel, TheDiskOutlivesTheProcessButServesNoOtherModel) {
   DiskRig rig({GetParam()}, folder);
   EXPECT_EQ(rig.computed({next, 5}), 21);
   EXPECT_EQ(rig.scheduler.counters().disk_tokens_read, 508);
-  EXPECT_LE(rig.computed({without_last(prompt, 3) + counting(20), 5}), kHeader + 20);
+  EXPECT_LE(rig.computed({without_last(prompt, 3) + counting(20), 5}), kFileHeader + 20);
 }
 
 TEST_P(EveryModel, AnyDamagedFileGivesACleanRecomputeAndIsReplaced) {
@@ -205,7 +205,7 @@ TEST_P(EveryModel, AnyDamagedFileGivesACleanRecomputeAndIsReplaced) {
         fs::remove(victim);
     }
     recomputes += DiskRig({GetParam()}, folder).computed(request) == 200 ? 1 : 0;
-    EXPECT_LE(DiskRig({GetParam()}, folder).computed(request), kHeader) << file;
+    EXPECT_LE(DiskRig({GetParam()}, folder).computed(request), kFileHeader) << file;
   }
   EXPECT_GE(recomputes, 3);
 }
@@ -221,7 +221,7 @@ TEST_P(EveryModel, TheFolderStaysWithinItsSizeAndKeepsTheNewest) {
       EXPECT_EQ(bytes_in(folder), rig.scheduler.counters().disk_bytes);
     }
   }
-  EXPECT_LE(DiskRig({GetParam()}, folder).computed({counting(300, 8), 1}), kHeader);
+  EXPECT_LE(DiskRig({GetParam()}, folder).computed({counting(300, 8), 1}), kFileHeader);
   EXPECT_EQ(DiskRig({GetParam()}, folder, 100).computed({counting(300, 8), 1}), 300);
   EXPECT_EQ(bytes_in(folder), 0);
 }

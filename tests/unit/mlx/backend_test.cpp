@@ -14,8 +14,6 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-Script chunks(const std::vector<size_t>& counts) { return Script(Trial::kTokens).add_chunks(counts); }
-
 // The relative L2 error of all the logits with BF16 activations.
 double fast_error(const Program& program, const WeightSource& weights, const Script& script) {
   Target fast = targets()[0];

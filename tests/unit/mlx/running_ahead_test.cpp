@@ -10,17 +10,17 @@
 namespace yoke {
 namespace {
 
-constexpr StepLimits kLimits{
+constexpr StepLimits kAheadLimits{
     .tokens = 128, .output_rows = 128, .sequences = 2, .context = 384, .pages = {18, 18}, .snapshots = 1};
-constexpr uint32_t kSnapshot = 2, kEntries = 6;
+constexpr uint32_t kSnapshotEntry = 2, kEntries = 6;
 
 // Gives each Step to MLX and to the oracle, and compares them.
 class Twins {
  public:
   Twins(const Program& program, const WeightSource& weights) {
     group_.connect({group_.address()});
-    found_ = targets()[0].make(program, weights, {kLimits, true}, group_);
-    expected_ = oracle_target().make(program, weights, {kLimits, true}, group_);
+    found_ = targets()[0].make(program, weights, {kAheadLimits, true}, group_);
+    expected_ = oracle_target().make(program, weights, {kAheadLimits, true}, group_);
   }
 
   // Sequence i has the pages from i * kEntries on.
@@ -53,7 +53,7 @@ class Twins {
 
   void run(const std::vector<SequenceStep>& sequences) {
     const Step step{std::exchange(commands, {}), sequences};
-    kLimits.check(step);
+    kAheadLimits.check(step);
     StepResult found, expected;
     found_->run(step, found);
     expected_->run(step, expected);
@@ -92,14 +92,14 @@ void interrupt_in_every_way(Twins& twins) {
   twins.decode({0}, 3);
 
   // A snapshot is of what the head knows, and not of the Step that is ahead.
-  twins.commands = {CopyBlock{Store::states, 0, kSnapshot}, FreeSequence{1}};
+  twins.commands = {CopyBlock{Store::states, 0, kSnapshotEntry}, FreeSequence{1}};
   for (const Store store : {Store::full_pages, Store::window_pages}) {
     for (const uint32_t page : {0, 1}) twins.commands.emplace_back(CopyBlock{store, page, kEntries + page});
   }
   twins.positions[1] = twins.positions[0];
   twins.run({});
   twins.decode({0}, 3);
-  twins.commands = {CopyBlock{Store::states, kSnapshot, 1}};
+  twins.commands = {CopyBlock{Store::states, kSnapshotEntry, 1}};
   twins.assign(1, true);
   twins.decode({1}, 3);
 
@@ -134,7 +134,7 @@ TEST(RunningAhead, ThroughTheGrowthOfTheCacheToTheEndOfTheContext) {
   Twins twins(tiny.whole_program(), *tiny.weights);
   twins.sampling = {.temperature = 1, .seed = 5};
   twins.prefill(0, 60);
-  twins.decode({0}, kLimits.context - 60);
+  twins.decode({0}, kAheadLimits.context - 60);
 }
 
 TEST(Greedy, OnTheDeviceTakesTheLowerOfTwoIdsAndNoticesOneFaultyLogit) {
