@@ -73,11 +73,10 @@ def main() -> int:
         ]
     else:
         typed = [path for path in python if path.parts[0] != "tests"]
-        sources = [path for path in cpp if path.parts[0] == "src"]
         tidy_runs = [tidy_command(path) for path in compiled()]
         results = [
             run_stage("clang-format", [TOOLS / "clang-format", "--dry-run", "--Werror", *cpp]),
-            run_stage("type names", [sys.executable, "scripts/unique_types.py", *sources]),
+            run_stage("type names", [sys.executable, "scripts/unique_types.py", *cpp]),
             run_stage("ruff format", [ruff, "format", "--check", *python]),
             run_stage("ruff check", [ruff, "check", *python]),
             run_stage("mypy", [sys.executable, "-m", "mypy", *typed]),

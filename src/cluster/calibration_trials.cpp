@@ -43,7 +43,8 @@ class LoadedProbe {
 
   // The mean and not the median, as a node that other work interrupts is slower for it.
   double mean_seconds(Timing size, double seconds) {
-    double total = 0, steps = 0;
+    double total = 0;
+    int steps = 0;
     for (; steps == 0 || total < seconds; ++steps) total += run(size);
     return total / steps;
   }

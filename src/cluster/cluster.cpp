@@ -98,7 +98,7 @@ void Cluster::load() {
       const bool is_shipped = !is_kept(rank) && !deployment_.nodes[rank].is_local();
       Load load = deployment_.loads[rank];
       if (is_shipped) load.model = load.model.without_paths();
-      ranks_.send(rank, is_kept(rank) ? HeadMessage(Resume()) : HeadMessage(std::move(load)));
+      ranks_.send(rank, is_kept(rank) ? HeadMessage(Resume()) : HeadMessage(load));
       if (!is_shipped) continue;
       shipments.push_back(std::async(std::launch::async, [&, rank] {
         try {

@@ -35,10 +35,10 @@ class Ranks {
   Ranks& operator=(const Ranks&) = delete;
   ~Ranks();
 
-  // By seat.
-  void start_local(size_t seat);
-  void attach(size_t seat, NodeLease lease);
-  void vacate(size_t seat);
+  // An `index` is that of a seat.
+  void start_local(size_t index);
+  void attach(size_t index, NodeLease lease);
+  void vacate(size_t index);
   bool is_occupied(size_t seat) const { return seats_[seat].handle != nullptr; }
   bool is_cut_off(size_t seat) const;
   // What its process has loaded and can keep, in any form that the caller likes. Empty for a new process.
@@ -111,8 +111,8 @@ class Ranks {
   void deliver(size_t seat, RankMessage message);
 
   // With the mutex held. The first three return whether there is a new fault.
-  bool take(size_t seat, RankMessage message);
-  bool take_failure(size_t seat, const Failure& failure);
+  bool take(size_t index, RankMessage message);
+  bool take_failure(size_t index, const Failure& failure);
   bool look_for_standstill();
   void await_the_cause(std::unique_lock<std::mutex>& lock);
   void throw_if_disrupted(std::unique_lock<std::mutex>& lock);

@@ -5,8 +5,8 @@
 #include <memory>
 #include <set>
 
+#include "comm/path_trial.h"
 #include "comm/routes.h"
-#include "comm/trial.h"
 
 namespace yoke {
 namespace {
@@ -67,7 +67,7 @@ class Survey {
       }
       if (!path.is_usable() || !path.touches(rank_)) continue;
       const size_t peer = path.other_than(rank_);
-      buffer_.resize(Trial::kLargestBurst);
+      buffer_.resize(PathTrial::kLargestBurst);
       trials_.try_emplace(index, *cables_[path.port_of(rank_)], openings[peer][path.port_of(peer)].worker, index,
                           std::span(buffer_));
     }
@@ -81,7 +81,7 @@ class Survey {
     Findings own;
     share(own);  // A slow machine may still be making its endpoints, and no path is to blame for that.
     for (bool was_busy = true; own.size() < trials_.size(); was_busy = progress()) {
-      if (!was_busy) Cable::sleep(cables, Trial::kLongestSleep);
+      if (!was_busy) Cable::sleep(cables, PathTrial::kLongestSleep);
       for (auto& [index, trial] : trials_) {
         if (was_busy) trial.note_activity();
         if (trial.is_settled()) own[index].failure = trial.failure();
@@ -152,7 +152,7 @@ class Survey {
   std::set<size_t> confirmed_;                       // Paths whose rate two measurements agree on.
   std::vector<std::byte> buffer_;                    // Outlives the cables, which may still hold it.
   std::map<size_t, std::unique_ptr<Cable>> cables_;  // By port.
-  std::map<size_t, Trial> trials_;                   // By path.
+  std::map<size_t, PathTrial> trials_;               // By path.
 };
 
 }  // namespace

@@ -197,6 +197,13 @@ def test_the_share_of_bandwidth_is_of_a_measured_rate(benchmark, tmp_path):
     assert small["nodes"][0]["bandwidth_share"] is None and "bandwidth was not measured" in small["notes"][-1]
 
 
+def test_a_lone_share_is_held_against_its_nodes_bandwidth(benchmark, tmp_path):
+    (tmp_path / "large.json").write_text(json.dumps(CONFIG | {"hidden_size": 512, "intermediate_size": 32768}))
+    result = json_of(*benchmark, *SHORT, "--model", "large.json", "--threads", 1, "--share-of", 4)
+    (node,) = result["nodes"]
+    assert result["share_of"] == 4 and node["bandwidth_share"] > 0
+
+
 def test_a_hostfile_can_be_swept_but_a_launchers_nodes_cannot(benchmark, tmp_path):
     (tmp_path / "hosts.json").write_text(json.dumps([{"ssh": "localhost"}] * 3))
     runs = json_of(*benchmark, *SHORT, "--hostfile", "hosts.json", "--first", "1,2,3", "--pipeline")["runs"]

@@ -27,6 +27,7 @@ class GroupLink final : public Link {
     for (size_t& offset : byte_offsets) offset *= rows * sizeof(float);
     group_.all_gather(team_, std::as_writable_bytes(std::span(host_)), byte_offsets);
     std::vector<mx::array> parts;
+    parts.reserve(team_.size());
     for (size_t i = 0; i < team_.size(); ++i) {
       parts.emplace_back(host_.begin() + static_cast<ptrdiff_t>(rows * offsets[i]),
                          shape(rows, offsets[i + 1] - offsets[i]), in.dtype());

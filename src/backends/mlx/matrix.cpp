@@ -113,7 +113,7 @@ void Matrix::load(std::span<const WeightSlice* const> slices, const WeightSource
 // Given two different 16-bit types, MLX would widen the whole matrix to FP32. So narrow inputs take the weight's type.
 mx::array Matrix::as_input(const mx::array& in) const {
   const bool is_wide = is_router_ || in.dtype() == mx::float32;
-  const mx::array input = mx::astype(in, is_wide ? mx::float32 : natural_type(format_).value_or(in.dtype()));
+  mx::array input = mx::astype(in, is_wide ? mx::float32 : natural_type(format_).value_or(in.dtype()));
   if (padded_columns_ == columns_) return input;
   return mx::pad(input, {extent(in.ndim() - 1)}, {0}, shape(padded_columns_ - columns_));
 }

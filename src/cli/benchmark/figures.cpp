@@ -57,9 +57,11 @@ std::optional<double> measured_bandwidth(const Deployment& deployment, size_t ra
   if (!node.hardware) return std::nullopt;
   const NodeModel& model = node.hardware->nodes[node.hardware_index];
   const Range team = deployment.loads[rank].share.team;
-  const auto sharers = std::ranges::count_if(
-      std::span(deployment.nodes).subspan(team.begin, team.size()),
-      [&](const Node& member) { return node.hardware->nodes[member.hardware_index].bus == model.bus; });
+  size_t sharers = 0;
+  // The rest of a lone share's team does not exist.
+  for (size_t member = team.begin; member < std::min(team.end, deployment.nodes.size()); ++member) {
+    sharers += size_t{node.hardware->nodes[deployment.nodes[member].hardware_index].bus == model.bus};
+  }
   const double rate = (sharers > 1 ? model.crowded_speed.value_or(model.speed) : model.speed).read_bytes_per_s;
   return rate > 0 ? std::optional(rate) : std::nullopt;
 }

@@ -19,16 +19,16 @@ struct Finding {
 };
 
 // One end of a path that is being tried out. It begins by exchanging greetings with the other.
-class Trial {
+class PathTrial {
  public:
   static constexpr size_t kLargestBurst = size_t{4} << 20;
   static constexpr Seconds kLongestSleep{1e-3};
 
   // Both ends give the same `tag`. `buffer` has kLargestBurst bytes, and outlives `cable`, which can sleep.
-  Trial(Cable& cable, const std::string& worker, uint64_t tag, std::span<std::byte> buffer);
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
-  ~Trial();
+  PathTrial(Cable& cable, const std::string& worker, uint64_t tag, std::span<std::byte> buffer);
+  PathTrial(const PathTrial&) = delete;
+  PathTrial& operator=(const PathTrial&) = delete;
+  ~PathTrial();
 
   // Whether the exchange under way has ended or failed.
   bool is_settled();

@@ -1,4 +1,4 @@
-#include "comm/trial.h"
+#include "comm/path_trial.h"
 
 #include <algorithm>
 #include <array>
@@ -20,16 +20,16 @@ constexpr size_t kPingBytes = 8, kLastBytes = 1;  // The length of a message say
 
 }  // namespace
 
-Trial::Trial(Cable& cable, const std::string& worker, uint64_t tag, std::span<std::byte> buffer)
+PathTrial::PathTrial(Cable& cable, const std::string& worker, uint64_t tag, std::span<std::byte> buffer)
     : cable_(cable), endpoint_(cable.connect(worker)), tag_(tag), buffer_(buffer) {
   if (cable_.fault(endpoint_) == nullptr) start(0, 0);
 }
 
-Trial::~Trial() {
+PathTrial::~PathTrial() {
   for (const Cable::Transfer transfer : transfers_) cable_.abandon(transfer);
 }
 
-bool Trial::is_settled() {
+bool PathTrial::is_settled() {
   std::erase_if(transfers_, [&](Cable::Transfer transfer) {
     const std::optional<Cable::Outcome> outcome = Cable::poll(transfer);
     if (outcome && outcome->error != nullptr) failure_ = outcome->error;
@@ -41,7 +41,7 @@ bool Trial::is_settled() {
   return transfers_.empty() || !failure_.empty();
 }
 
-Finding Trial::measure(bool wants_rate) {
+Finding PathTrial::measure(bool wants_rate) {
   double round_trip = std::numeric_limits<double>::max();
   const Clock::time_point first_ping = Clock::now();
   for (size_t i = 0; i < kFewestPings || (i < kMostPings && Clock::now() - first_ping < kPingTime); ++i) {
@@ -55,7 +55,7 @@ Finding Trial::measure(bool wants_rate) {
   return {round_trip / 2, rate};
 }
 
-double Trial::measure_rate(double round_trip) {
+double PathTrial::measure_rate(double round_trip) {
   size_t bytes = kSmallestBurst;
   std::vector<double> times;
   while (times.size() < kBursts) {
@@ -70,19 +70,19 @@ double Trial::measure_rate(double round_trip) {
   return static_cast<double>(bytes) / times[kBursts / 2];
 }
 
-Finding Trial::echo() {
+Finding PathTrial::echo() {
   exchange(std::nullopt, buffer_.size());
   while (failure_.empty() && received_ != kLastBytes) exchange(0, buffer_.size());
   return {.failure = failure_};
 }
 
-void Trial::start(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
+void PathTrial::start(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
   note_activity();
   if (receive_bytes) transfers_.push_back(cable_.receive(tag_, ~uint64_t{0}, buffer_.first(*receive_bytes)));
   if (send_bytes) transfers_.push_back(cable_.send(endpoint_, tag_, buffer_.first(*send_bytes)));
 }
 
-double Trial::exchange(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
+double PathTrial::exchange(std::optional<size_t> send_bytes, std::optional<size_t> receive_bytes) {
   if (!failure_.empty()) return 0;
   const Seconds spin_time = exchanges_++ % 2 == 0 ? kSpinTime : Seconds(0);
   const Clock::time_point started = Clock::now();
