@@ -49,12 +49,15 @@ std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std:
                                         const StepLimits& limits, const auto& spares_a_tenth) {
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const MemoryBudget& budget = budgets[rank];
-    uint64_t held = 0, activations = 0;
+    uint64_t held = 0, weights = 0, activations = 0;
     for (size_t other = 0; other < ranks.size(); ++other) {
       if (other != rank && !budget.shares_pool_with(budgets[other])) continue;
-      held += bytes_needed(ranks[other], limits), activations += budgets[other].activations;
+      held += bytes_needed(ranks[other], limits), weights += ranks[other].weight_bytes();
+      activations += budgets[other].activations;
     }
-    const uint64_t spare = budget.is_shared && spares_a_tenth(budget) ? budget.bytes / 10 : 0;
+    const uint64_t beside_weights = budget.bytes - std::min(weights, budget.bytes);
+    const uint64_t spare =
+        budget.is_shared && spares_a_tenth(budget) ? std::min(budget.bytes / 10, beside_weights / 2) : 0;
     // The activations may use the spare part.
     if (held + std::max(activations, spare) > budget.bytes) return {{rank, held + activations}};
   }
@@ -67,8 +70,7 @@ std::optional<Shortfall> find_shortfall(std::span<const ProgramCost> ranks, std:
                                                : fmt::format("node {} needs", shortfall.rank);
   fail(
       "the model does not fit: {} {} for weights{} and a first page of cache, and the memory is {}; use {}fewer bits "
-      "with "
-      "--quantize, or {}",
+      "with --quantize, or {}",
       who, format_byte_size(shortfall.need), budget.activations != 0 ? ", a chunk's activations" : "",
       format_byte_size(budget.bytes), budget.activations != 0 ? "a smaller --prefill-step-size or " : "",
       budget.is_shared ? "give it more machines or other --shares" : "give it more nodes or --memory");

@@ -41,7 +41,8 @@ struct MemoryBudget {
 StepLimits limits_for_context(size_t context, size_t chunk, size_t window, size_t sequences);
 
 // The longest context, up to `context`, whose cache fits beside each rank's weights. Throws, naming the node, if not
-// even a page does. A cache that is in common pools or on a device leaves a tenth of a shared budget free.
+// even a page does. A cache that is in common pools or on a device leaves a tenth of a shared budget free, or half of
+// what the weights leave if that is less.
 StepLimits fit_limits(std::span<const ProgramCost> ranks, size_t context, size_t stages, const Workload& workload,
                       std::span<const MemoryBudget> budgets);
 // With the same budget for every rank.

@@ -47,6 +47,14 @@ TEST(Budgets, CommonPoolsLetOneSequenceUseEveryPage) {
   EXPECT_EQ(limits(100, {hundred_pages, false}), std::pair(100, 16));
 }
 
+TEST(Budgets, WeightsThatNearlyFillADeviceLeaveTheCacheHalfOfTheRest) {
+  const std::vector<ProgramCost> ranks = costs("qwen3-0.6b", 1);
+  const uint64_t weights = ranks[0].weight_bytes(), rest = 10 * ranks[0].page_bytes(PagePool::full);
+  ASSERT_LT(rest, weights / 10);
+  const MemoryBudget card{.bytes = weights + rest, .is_shared = true, .is_on_device = true};
+  EXPECT_EQ(fit_limits(ranks, 40960, 1, {}, card).context, 5 * 64);
+}
+
 TEST(Budgets, TheLastSnapshotCostsAsMuchAsASequence) {
   const std::vector<ProgramCost> ranks = costs("qwen3.8-27b", 1);
   const uint64_t need = ranks[0].weight_bytes() + 2 * ranks[0].state_bytes() + ranks[0].page_bytes(PagePool::full);
