@@ -44,8 +44,8 @@ def alone(generate):
 
 @pytest.fixture(scope="module")
 def hosts(tmp_path_factory):
-    """As with Thunderbolt, a cable's addresses can be reached only from its other end."""
-    with Network(HOSTS, cables=2, topology="ring") as network:
+    """As with Thunderbolt, a cable's addresses can be reached only from its other end, and the LAN is slower."""
+    with Network(HOSTS, cables=2, topology="ring", management_mbit=100) as network:
         yield SshHosts(network, tmp_path_factory.mktemp("ssh"))
 
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cli import PRECISE_TOLERANCE, Run, json_of, logits_of, only_error, wait_until, worst_error
+from cli import PRECISE_TOLERANCE, Run, json_of, logits_of, wait_until, worst_error
 
 CONFIG = {
     "model_type": "llama",
@@ -57,7 +57,10 @@ def test_a_frozen_rank_does_not_outlive_a_killed_head(model):
         wait_until(lambda: not running.processes(), "the ranks have gone")
 
 
-def test_a_killed_rank_is_named(model):
+def test_a_killed_rank_is_named_and_restarted(model):
     with start_endless(model) as running:
         ranks_of(running)[1].kill()
-        assert "rank 1" in only_error(running.finish())
+        running.wait_for_log(b"Ready again")
+        assert b"warning: rank 1" in running.log
+        before = len(running.output)
+        running.wait_for_output(lambda output: len(output) > before + 1000)

@@ -24,7 +24,7 @@ using sockets::Heading;
 using sockets::Message;
 
 // Strangers that connect and say nothing must not use up the process's descriptors.
-constexpr size_t kMostVisitors = 256;
+constexpr size_t kMostCallers = 256;
 constexpr size_t kScratchBytes = size_t{80} << 10;  // Holds the largest direct sum and its heading.
 
 // Its bytes are a worker's address.
@@ -106,11 +106,11 @@ struct Cable::Worker {
   bool admit() {
     const auto callers = std::ranges::count(peers, true, &Peer::has_called);
     std::erase_if(visitors, [&](Visitor& visitor) { return hear(visitor); });
-    for (size_t count = 0; count < kMostVisitors; ++count) {
+    for (size_t count = 0; count < kMostCallers; ++count) {
       Visitor visitor{accept_connection(listener)};
       if (visitor.socket.number() < 0) break;
       if (hear(visitor)) continue;
-      if (visitors.size() == kMostVisitors) visitors.erase(visitors.begin());
+      if (visitors.size() == kMostCallers) visitors.erase(visitors.begin());
       visitors.push_back(std::move(visitor));
     }
     return std::ranges::count(peers, true, &Peer::has_called) != callers;
