@@ -133,14 +133,15 @@ class Pipeline {
   }
 
   // Takes a chunk through the stages, and returns when it leaves the last.
-  double pass_chunk(const StepShape& step, bool is_first, bool is_last, std::vector<Progress>& progress) const {
+  double pass_chunk(StepShape step, bool is_first, bool is_last, std::vector<Progress>& progress) const {
     const bool is_only = is_first && is_last;
+    step.is_overlapped = (job_.overlaps_exchanges && !is_first) || is_halved(step);
     double now = 0;
     for (size_t stage = 0; stage < stages_.size(); ++stage) {
       const bool is_last_stage = stage + 1 == stages_.size();
       const bool works_alone = is_only || (is_first && stage == 0) || (is_last && is_last_stage);
       TimeSpent time = stages_[stage].timer.time(stages_[stage].counts, step, !works_alone);
-      if ((job_.overlaps_exchanges && !is_first) || is_halved(step)) time = overlapped(time);
+      if (step.is_overlapped) time = overlapped(time);
       Progress& own = progress[stage];
       own.busy.add(time);
       own.free_at = now = std::max(now, own.free_at) + time.total();

@@ -229,7 +229,8 @@ TimeSpent StageTimer::part_time(size_t part, const StepShape& step, bool others_
     time.add(exchange);
     in_bursts_s += std::min(exchange[Cause::link_bandwidth], burst_s_);
   }
-  // A link saves up only while it is idle.
+  // A link saves up only while it is idle, and one that limits an overlapped Step never is.
+  if (step.is_overlapped) return time;
   time[Cause::link_bandwidth] -= std::min(in_bursts_s, time.total() - time[Cause::link_bandwidth]);
   return time;
 }

@@ -12,6 +12,7 @@ namespace yoke {
 struct StepShape {
   double sequences = 1, position = 0, new_tokens = 1;
   double outputs = 1;
+  bool is_overlapped = false;  // Its exchanges travel while the team computes.
 
   double tokens() const { return sequences * new_tokens; }
 };

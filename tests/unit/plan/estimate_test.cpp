@@ -123,6 +123,17 @@ TEST(Estimate, NodesThatHalveTheirStepsHideTheExchangesOfLargeOnes) {
   EXPECT_EQ(model.estimated(halving, {2}, {255}).ttft_s, model.estimated(plain, {2}, {255}).ttft_s);
 }
 
+TEST(Estimate, AShapedLinkThatNeverRestsHasNoBursts) {
+  PlannedModel model("qwen3-0.6b");
+  const auto ttft_s = [&](double burst_bytes, bool halves_steps) {
+    Hardware hardware = like_nodes(2, kOnlyComputes, {.cable_bytes_per_s = 1e7, .burst_bytes = burst_bytes});
+    for (NodeModel& node : hardware.nodes) node.halves_steps = halves_steps;
+    return model.estimated(hardware, {2}, {2048}).ttft_s;
+  };
+  EXPECT_LT(ttft_s(1e5, false), ttft_s(0, false));
+  EXPECT_EQ(ttft_s(1e5, true), ttft_s(0, true));
+}
+
 // The expected largest of `ranks` counts, when 8 of 256 experts are drawn, by adding up the ways to draw them.
 double busiest_of(size_t ranks) {
   const auto choose = [](size_t n, size_t k) {
