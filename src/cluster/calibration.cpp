@@ -214,11 +214,14 @@ void even_out(std::span<NodeModel> nodes, std::span<const std::string> descripti
       (descriptions[node] == descriptions[left.front()] && (is_twin || is_near) ? alike : others).push_back(node);
     }
     const NodeModel middle = nodes[alike[alike.size() / 2]];  // NOLINT(performance-*): the loop changes it.
+    // Only a machine's first node is timed alone. The others' speeds alone are worked out from three noisy timings.
+    const size_t first = std::ranges::min(alike);
+    const NodeSpeed alone = nodes[first].crowded_speed ? nodes[first].speed : middle.speed;
     for (const size_t node : alike) {
       // Each keeps its own company: one that is alone on its machine works at the same speed beside the others.
       NodeModel& own = nodes[node];
       const NodeSpeed& among_others = middle.crowded_speed ? *middle.crowded_speed : middle.speed;
-      own.speed = own.crowded_speed ? middle.speed : among_others;
+      own.speed = own.crowded_speed ? alone : among_others;
       if (own.crowded_speed) own.crowded_speed = among_others;
       own.availability = middle.availability, own.wake_s = middle.wake_s;
     }

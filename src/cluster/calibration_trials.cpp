@@ -38,6 +38,7 @@ class LoadedProbe {
     while (size.tokens < most_tokens && run(size) < seconds / 4) size.tokens = std::min(2 * size.tokens, most_tokens);
     while (size.position + size.tokens <= probe_.context && run(size) < seconds / 2) size.position += size.tokens;
     cached_tokens_ = size.position;
+    run(size);  // The first Step of a size touches its buffers for the first time.
     return size;
   }
 
