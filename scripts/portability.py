@@ -53,6 +53,7 @@ def compile_for_macos(path: Path) -> list[str]:
     command = [str(TOOLS / "bin/clang++"), "--target=arm64-apple-macos14", "-std=c++20", "-fsyntax-only", str(path)]
     command += ["-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers", "-Werror", "-Isrc", "-Iinclude"]
     command += ["-DCPPHTTPLIB_OPENSSL_SUPPORT", "-DCPPHTTPLIB_DISABLE_MACOSX_AUTOMATIC_ROOT_CERTIFICATES"]
+    command += ["-DYOKE_HAS_CUDA=0", "-DYOKE_HAS_MLX=1"]
     command += ["-nostdlibinc", f"-isystem{TOOLS}/include/c++/v1", f"-idirafter{MACOS_HEADERS}"]
     command += [f"-isystem.deps/{name}/include" for name in ("build", "mlx/mlx", "xgrammar")]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
