@@ -9,6 +9,9 @@ target_compile_options(yoke_checkpoint PRIVATE "$<$<NOT:$<CONFIG:Debug>>:-O3;-fn
 
 yoke_library(yoke_tokenizer text/tokenizer yoke_base pcre2 utf8proc)
 yoke_library(yoke_jinja text/jinja yoke_base utf8proc)
+if(YOKE_PORTABLE)
+  yoke_always_optimise(yoke_jinja)  # Unoptimised, the deepest template needs more stack than macOS gives a thread.
+endif()
 yoke_library(yoke_chat text/chat yoke_jinja)
 yoke_library(yoke_reply text/reply yoke_chat)
 yoke_library(yoke_grammar text/grammar yoke_reply yoke_tokenizer xgrammar)

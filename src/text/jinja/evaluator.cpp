@@ -8,8 +8,9 @@
 namespace yoke::jinja {
 namespace {
 
-// Bounds the stack, which calls and nesting that are each within their limit could still exhaust together.
-constexpr size_t kMaxEvaluationDepth = 6 * kMaxNesting;
+// Bounds the stack, which calls and nesting that are each within their limit could still exhaust together. With clang
+// a level takes up to 850 bytes, and macOS gives a thread 512 KB.
+constexpr size_t kMaxEvaluationDepth = 4 * kMaxNesting;
 
 std::vector<Value> resolve_globals(Arena& arena, const Syntax& syntax, const Dict& globals) {
   std::vector<Value> values;
