@@ -59,12 +59,13 @@ yoke_unit_tests(cluster yoke_cluster yoke_test_ranks)
 yoke_unit_tests(engine yoke_engine)
 yoke_unit_tests(server yoke_server)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
-  # Each processor must choose these kernels, and runs the tests on them.
-  foreach(pair cortex-a72:NEON neoverse-n1:NEON-DOT neoverse-v1:NEON-BF16)
+  # Each processor must choose these kernels, and runs the tests on them. qemu's Neoverse V1 does not report BF16.
+  # Whole models in many layouts add no kernel, and would take most of the time.
+  foreach(pair cortex-a72:NEON neoverse-n1:NEON-DOT neoverse-n2:NEON-BF16)
     string(REPLACE ":" ";" pair ${pair})
     list(GET pair 0 processor)
     list(GET pair 1 best)
-    add_test(NAME arm_${processor} COMMAND test_cpu)
+    add_test(NAME arm_${processor} COMMAND test_cpu --gtest_filter=-Models.*Layouts)
     set_tests_properties(arm_${processor} PROPERTIES ENVIRONMENT "QEMU_CPU=${processor};YOKE_TEST_BEST=${best}")
   endforeach()
 endif()

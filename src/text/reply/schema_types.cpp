@@ -103,7 +103,8 @@ const Json* find_reference(const Json& root, const Json& reference) {
   const auto& text = reference.get_ref<const std::string&>();
   if (!text.starts_with('#')) return nullptr;
   try {
-    return &root.at(Json::json_pointer(percent_decoded(text.substr(1))));
+    const Json::json_pointer pointer(percent_decoded(text.substr(1)));
+    return &root.at({pointer});  // The braces rule out a template that libc++ reports as deprecated.
   } catch (const Json::exception&) {
     return nullptr;
   }
