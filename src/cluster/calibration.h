@@ -13,7 +13,8 @@ namespace yoke {
 void calibrate(std::span<Node> nodes, const Program& model, const ClusterOptions& options);
 
 // Nodes of one description whose speeds differ by no more than noise all get those of the middle one, and so equal
-// shares. Those with the same `twins` entry are alike whatever was measured.
+// shares. A machine's speed alone is that of its first node. Those with the same `twins` entry are alike whatever was
+// measured.
 void even_out(std::span<NodeModel> nodes, std::span<const std::string> descriptions, std::span<const size_t> twins);
 
 // What the planner is told of the nodes: their memory, and the speeds that they carry. If some carry none, all are
