@@ -39,6 +39,12 @@ uint64_t footprint_at(const fs::path& path) {
   return error ? 0 : round_up(size, kBlockBytes);
 }
 
+// The kernel's own stamps move in ticks of milliseconds, within which the order of uses would be lost.
+void mark_used(const fs::path& path) {
+  std::error_code ignored;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+}
+
 // Without fsync, which would leave the link idle. What a power cut tears fails its seal.
 void write_atomically(const fs::path& path, std::string_view header, std::string_view payload) {
   std::error_code error;
@@ -49,7 +55,7 @@ void write_atomically(const fs::path& path, std::string_view header, std::string
   if (file.number() < 0) fail("{}", system_error_text());
   if (write_all(file.number(), header) && write_all(file.number(), payload) &&
       ::rename(temporary.c_str(), path.c_str()) == 0) {
-    return;
+    return mark_used(path);
   }
   const std::string reason = system_error_text();
   ::unlink(temporary.c_str());
@@ -137,7 +143,7 @@ std::optional<PieceCache::Entry> PieceCache::load(const Digest& key) const {
     if (mark != kMark) return std::nullopt;
     file.read(kMark.size(), std::as_writable_bytes(std::span(entry.seal)));
     file.read(kHeaderBytes, std::as_writable_bytes(std::span(entry.payload)));
-    ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+    mark_used(path);
     return entry;
   } catch (const Error&) {
     return std::nullopt;  // Evicted just now, or on a bad sector.
