@@ -4,6 +4,10 @@ target_link_libraries(yoke_ceilings PRIVATE yoke_cpu)
 yoke_configure_target(yoke_ceilings)
 set_target_properties(yoke_ceilings PROPERTIES UNITY_BUILD OFF)  # Highway makes the file include itself.
 
+add_executable(yoke_guess_cost guess_cost.cpp)
+target_link_libraries(yoke_guess_cost PRIVATE yoke_cluster)
+yoke_configure_target(yoke_guess_cost)
+
 # The tests of the links use it too.
 add_executable(yoke_link_rank link_rank.cpp)
 target_link_libraries(yoke_link_rank PRIVATE yoke_comm)

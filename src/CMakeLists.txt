@@ -38,7 +38,7 @@ yoke_library(yoke_cluster "cluster;cluster/energy;cluster/launch;cluster/network
              $<TARGET_NAME_IF_EXISTS:yoke_cuda> $<TARGET_NAME_IF_EXISTS:yoke_mlx>)
 target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_CUDA=$<TARGET_EXISTS:yoke_cuda>
                                                 YOKE_HAS_MLX=$<TARGET_EXISTS:yoke_mlx>)
-yoke_library(yoke_engine "engine;engine/cache" yoke_cluster yoke_tokenizer yoke_chat)
+yoke_library(yoke_engine "engine;engine/cache;engine/speculation" yoke_cluster yoke_tokenizer yoke_chat)
 yoke_library(yoke_server "server;server/dialects" yoke_engine yoke_grammar httplib OpenSSL::SSL OpenSSL::Crypto)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp cli/benchmark/*.cpp)

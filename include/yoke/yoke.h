@@ -23,6 +23,8 @@ struct LoadOptions {
   size_t threads = 0;  // For each node; 0 shares out the cores.
   // The path of the yoke program, which runs the ranks. Without it, one node runs on threads of this process.
   std::string program;
+  std::string speculate = "auto";
+  std::string draft_model;
 };
 
 struct GenerateOptions {

@@ -7,14 +7,20 @@
 #include "base/json.h"
 #include "checkpoint/builtin_shapes.h"
 #include "checkpoint/dialects/quantization_config.h"
+#include "checkpoint/draft_weights.h"
 #include "checkpoint/quantize.h"
 #include "checkpoint/random_weights.h"
 #include "checkpoint/stored_weights.h"
 
 namespace yoke {
 
+void ModelSource::set_draft(const ModelSource& model) {
+  draft_folder = model.folder, draft_config_name = model.config_name, draft_config_text = model.config_text;
+}
+
 std::unique_ptr<WeightSource> ModelSource::open_original_weights() const {
-  return random_weights ? make_random_weights(config(), folder) : open_stored_weights(folder, config());
+  auto own = random_weights ? make_random_weights(config(), folder) : open_stored_weights(folder, config());
+  return has_draft() ? join_with_draft(std::move(own), draft().open_original_weights()) : std::move(own);
 }
 
 std::shared_ptr<const WeightSource> ModelSource::with_quantization(std::shared_ptr<const WeightSource> original) const {
@@ -33,6 +39,7 @@ ModelSource ModelSource::without_paths() const {
     whole["quantization_config"] = read_json_file(std::filesystem::path(folder) / "hf_quant_config.json");
     portable.config_text = dump_json(whole);
   }
+  if (has_draft()) portable.set_draft(draft().without_paths());
   return portable;
 }
 

@@ -20,10 +20,19 @@ struct ModelSource {
   bool random_weights = false;
   std::string quantization;  // As --quantize spells it, or empty.
   Magnitudes magnitudes;
+  // Of a draft model, if there is one. Its weights join the model's, and are random or quantised if those are.
+  std::string draft_folder, draft_config_name, draft_config_text;
 
-  void fields(auto& visit) { visit(folder, config_name, config_text, random_weights, quantization, magnitudes); }
+  void fields(auto& visit) {
+    visit(folder, config_name, config_text, random_weights, quantization, magnitudes, draft_folder, draft_config_name,
+          draft_config_text);
+  }
 
   Config config() const { return Config::parse(config_text, config_name); }
+  bool has_draft() const { return !draft_config_text.empty(); }
+  // The draft model, as a model of its own.
+  ModelSource draft() const { return {draft_folder, draft_config_name, draft_config_text, random_weights}; }
+  void set_draft(const ModelSource& model);
   // The weights as stored or generated.
   std::unique_ptr<WeightSource> open_original_weights() const;
   // The weights to run: `original`, quantised if that was asked for.

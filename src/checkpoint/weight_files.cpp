@@ -8,6 +8,7 @@ WeightFiles describe_weight_files(const ModelSource& source) {
   namespace fs = std::filesystem;
   WeightFiles files;
   if (source.random_weights) return files;
+  if (source.has_draft()) files = describe_weight_files(source.draft());
   std::error_code error, ignored;
   for (fs::recursive_directory_iterator entry(source.folder, fs::directory_options::skip_permission_denied, error);
        !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {

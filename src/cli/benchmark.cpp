@@ -12,6 +12,7 @@
 #include "cli/commands.h"
 #include "cli/io.h"
 #include "cli/model_flags.h"
+#include "engine/model_text.h"
 
 namespace yoke::cli {
 namespace benchmark {
@@ -27,12 +28,14 @@ struct Options {
   size_t first_nodes = 0;
   std::optional<double> price_per_kwh;
   bool quantizes_activations = false, json = false, table = false;
-  std::string csv, report, trace;
+  std::string prompt_file, csv, report, trace;
 };
 
 Options::Options(Flags& flags) {
   constexpr size_t kLarge = 1 << 30;
   flags.add_count("-p,--prompt-tokens", sizes.prompt, 1, kLarge, "Default 512");
+  flags.add_text("--prompt-file", "FILE", prompt_file,
+                 "A user's message in place of random tokens, to measure speculation; its reply may end before -g");
   flags.add_count("-g,--generation-tokens", sizes.generated, 1, kLarge, "Default 1024");
   flags.add_count("-b,--batch-size", sizes.batch, 1, 256, "Default 1");
   flags.add_count("-n,--num-trials", method.trials, 1, kLarge, "Default 5");
@@ -73,7 +76,19 @@ struct Invocation {
               "and --tensor with --pipeline runs both."};
   Options options{flags};
   ModelFlags model{flags};
-  ClusterFlags cluster{flags};
+  ClusterFlags cluster{flags, Speculation::Mode::off};
+
+  void read_prompt(const ModelSource& source) {
+    if (options.prompt_file.empty()) return;
+    const ModelText text(source);
+    const std::string message = read_text_input(options.prompt_file);
+    const Json chat = {{"messages", {{{"role", "user"}, {"content", message}}}}};
+    options.method.prompt =
+        text.has_chat_template() ? text.tokenizer().encode(text.render_chat(chat)) : text.encode_raw_prompt(message);
+    if (options.method.prompt.empty()) fail<UsageError>("{} is empty; expected a prompt", options.prompt_file);
+    options.method.stop_tokens = text.stop_tokens();
+    options.sizes.prompt = options.method.prompt.size();
+  }
 
   Deployment plan(const ModelSource& source, Peers peers) const {
     return plan_run(cluster, source, options.sizes, options.first_nodes, {options.method.share_of, peers});
@@ -82,7 +97,7 @@ struct Invocation {
 
 // The difference between a run with hand-offs and one `without`.
 HandOffs measure_hand_offs(Deployment deployment, Method method, const Result& without) {
-  const Sizes sizes = without.sizes;
+  Sizes sizes = without.sizes;
   HandOffs cost{.per_step = deployment.costs[0].exchanges()};
   method.prints_lines = method.wants_trace = false;
   Result with;
@@ -120,6 +135,8 @@ class Benchmark {
   }
 
   void run(const Invocation& invocation, const ModelSource& source, const SweptRun& swept) {
+    options_.method.prompt = invocation.options.method.prompt;
+    options_.method.stop_tokens = invocation.options.method.stop_tokens;
     Result result{model_, invocation.options.sizes, options_.method.share_of, options_.price_per_kwh, swept.settings};
     try {
       Deployment deployment = invocation.plan(source, Peers::absent_without_hand_offs);
@@ -168,6 +185,11 @@ class Benchmark {
     const auto engine = start_engine(std::move(deployment));
     const std::vector<Trial> trials = run_trials(*engine, result.sizes, options_.method);
     add_figures(result, engine->deployment(), trials);
+    if (const double guessed = result.spread(&Timing::guessed_tokens).mean; guessed != 0) {
+      result.notes.push_back(fmt::format(
+          "Of {:.0f} guesses, {:.0f} were right. Bytes and bandwidth count each token as if it had a step of its own.",
+          guessed, result.spread(&Timing::accepted_tokens).mean));
+    }
     if (trace_) trace_->add(result, trials.back());
   }
 
@@ -225,6 +247,7 @@ void run_benchmark(const Arguments& arguments) {
   }
   const ModelSource source = invocations.front().model.locate();
   for (const SweptRun& run : runs) {
+    invocations.front().read_prompt(source);
     benchmark.run(invocations.front(), source, run);
     invocations.pop_front();
   }

@@ -95,6 +95,8 @@ void run_generate(const Arguments& arguments) {
                        {"finish_reason", reply.completion.finish_reason == FinishReason::stop ? "stop" : "length"},
                        {"prompt_tps", reply.prompt_tps},
                        {"generation_tps", reply.generation_tps},
+                       {"guessed_tokens", reply.completion.guesses.checked},
+                       {"accepted_tokens", reply.completion.guesses.right},
                        {"seed", request.sampling.seed}});
   }
   print("\n");

@@ -10,6 +10,7 @@
 #include "checkpoint/quantize.h"
 #include "cli/fault_flags.h"
 #include "cluster/deployment_choice.h"
+#include "engine/speculation/draft_model.h"
 #include "plan/estimate.h"
 
 namespace yoke::cli {
@@ -36,7 +37,8 @@ ModelFlags::ModelFlags(Flags& flags) {
 
 ModelSource ModelFlags::locate(ModelFiles files) const { return locate_model(model_, random_weights_, files); }
 
-ClusterFlags::ClusterFlags(Flags& flags) : nodes_(flags, options_) {
+ClusterFlags::ClusterFlags(Flags& flags, Speculation::Mode usual_speculation) : nodes_(flags, options_) {
+  options_.speculation.mode = usual_speculation;
   add_fault_flags(flags, options_.fault_deadline);
   flags.section("Model");
   flags.add("--layers", "A:B", "Run only layers A to B-1, to measure a large shape at full width",
@@ -63,6 +65,30 @@ ClusterFlags::ClusterFlags(Flags& flags) : nodes_(flags, options_) {
               if (value != "whole" && value != "split") fail<UsageError>("found '{}'; expected whole or split", value);
               options_.layout.experts = value == "whole" ? ExpertPlacement::whole : ExpertPlacement::split;
             });
+  add_speculation_flags(flags);
+}
+
+void ClusterFlags::add_speculation_flags(Flags& flags) {
+  flags.section("Speculation");
+  flags.add("--speculate", "off|auto|lookup|mtp",
+            fmt::format("Check several guessed tokens in each step; the answer stays the same (default {})",
+                        options_.speculation.mode == Speculation::Mode::off ? "off" : "auto"),
+            [this](const std::string& value) { speculation_ = Speculation::parse_mode(value); });
+  flags.add_text("--draft-model", "M", draft_model_, "A smaller model with the same vocabulary, to make guesses");
+  flags.add_count("--num-draft-tokens", options_.speculation.fixed_guesses, 1, kMostGuesses,
+                  "Guesses in each step (default: as many as pay)");
+}
+
+Speculation ClusterFlags::speculation() const {
+  const Speculation& usual = options_.speculation;
+  const bool is_implied = !draft_model_.empty() || usual.fixed_guesses != 0;
+  return {speculation_.value_or(is_implied ? Speculation::Mode::automatic : usual.mode), usual.fixed_guesses};
+}
+
+ModelSource ClusterFlags::complete(ModelSource source) const {
+  source.quantization = quantization_;
+  if (!draft_model_.empty()) attach_draft_model(source, draft_model_, speculation());
+  return source;
 }
 
 ClusterOptions ClusterFlags::options() const {
@@ -71,6 +97,7 @@ ClusterOptions ClusterFlags::options() const {
   }
   ClusterOptions options = options_;
   options.layout.stages = tensor_ ? 1 : stages_;
+  options.speculation = speculation();
   options.rank_program = current_executable();
   return options;
 }
@@ -85,7 +112,9 @@ ClusterOptions ClusterFlags::options_with_nodes() const {
 }
 
 Deployment ClusterFlags::plan(ModelSource source, Workload workload, LoneShare lone_share, Lengths lengths) const {
+  source = complete(std::move(source));
   ClusterOptions options = options_with_nodes();
+  if (workload.all_logits) options.speculation = {}, source.set_draft({});  // Nothing is generated.
   options.lone_share = lone_share;
   options.may_measure = true;
   // Every new split must be shipped to the nodes, so short prompts share one plan, and longer ones a few.
@@ -93,7 +122,6 @@ Deployment ClusterFlags::plan(ModelSource source, Workload workload, LoneShare l
     options.prompt_tokens = std::bit_ceil(lengths.prompt);
     options.generated_tokens = std::bit_ceil(std::min(lengths.generated, kLarge));
   }
-  source.quantization = quantization_;
   workload.step_tokens = step_tokens_;
   Deployment deployment = plan_deployment(std::move(source), options, workload);
   for (const std::string& line : deployment.summary) log_line(line);
@@ -107,8 +135,11 @@ std::unique_ptr<Engine> start_engine(Deployment deployment) {
   for (size_t rank = 0; rank < reports.size(); ++rank) {
     const Share& share = engine->deployment().loads[rank].share;
     const Node& node = engine->deployment().nodes[rank];
-    log("node {}: {}{}, layers {}:{}{}, {} of weights", engine->deployment().offered_as[rank],
+    log("node {}: {}{}, layers {}:{}{}{}, {} of weights", engine->deployment().offered_as[rank],
         node.is_local() ? "" : node.label() + ", ", reports[rank].device, share.layers.begin, share.layers.end,
+        share.drafter == DrafterKind::none          ? ""
+        : share.drafter == DrafterKind::draft_model ? " and the draft model"
+                                                    : " and the prediction head",
         share.team.size() == 1 ? "" : fmt::format(", part {} of {}", share.member() + 1, share.team.size()),
         format_byte_size(engine->deployment().costs[rank].weight_bytes()));
   }

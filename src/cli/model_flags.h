@@ -26,7 +26,7 @@ class ModelFlags {
 // The flags of every command that runs a model.
 class ClusterFlags {
  public:
-  explicit ClusterFlags(Flags& flags);
+  explicit ClusterFlags(Flags& flags, Speculation::Mode usual_speculation = Speculation::Mode::automatic);
 
   // The lengths of the prompt and of the reply to plan for. With 0, typical ones.
   struct Lengths {
@@ -35,6 +35,9 @@ class ClusterFlags {
 
   // Logs the planner's choice.
   Deployment plan(ModelSource source, Workload workload = {}, LoneShare lone_share = {}, Lengths lengths = {}) const;
+
+  // Adds what the flags say of the weights: their quantisation, and a draft model.
+  ModelSource complete(ModelSource source) const;
 
   // For a command that only plans. The first has no nodes, and the second finds or starts them.
   ClusterOptions options() const;
@@ -45,9 +48,13 @@ class ClusterFlags {
   size_t step_tokens() const { return step_tokens_; }
 
  private:
+  void add_speculation_flags(Flags& flags);
+  Speculation speculation() const;
+
   ClusterOptions options_;
   NodeFlags nodes_;
-  std::string quantization_;
+  std::string quantization_, draft_model_;
+  std::optional<Speculation::Mode> speculation_;
   bool tensor_ = false, pipeline_ = false;
   size_t stages_ = 0, step_tokens_ = 0;
 };

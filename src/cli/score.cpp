@@ -46,7 +46,7 @@ void run_score(const Arguments& arguments) {
   flags.add_text("--logits", "OUT.npy", logits_path, "Write float32 [tokens, vocabulary]; row i predicts token i+1");
   flags.add_switch("--json", json, "Print one JSON object");
   ModelFlags model(flags);
-  ClusterFlags cluster(flags);
+  ClusterFlags cluster(flags, Speculation::Mode::off);
   flags.examples(
       "  yoke score --file README.md --quantize nvfp4\n  yoke score --tokens 1,2,3 --precise --logits out.npy");
   if (!flags.parse(arguments)) return;

@@ -19,8 +19,10 @@ class DoesNotFit : public Error {
   using Error::Error;
 };
 
-Share share_of(const Plan& plan, size_t rank, std::span<const RankResources> ranks, LoneShare lone) {
+Share share_of(const Plan& plan, size_t rank, std::span<const RankResources> ranks, LoneShare lone,
+               DrafterKind drafter) {
   Share share = plan.share_of(rank);
+  if (share.is_last_stage()) share.drafter = drafter;
   for (size_t member = share.team.begin; member < share.team.end; ++member) {
     share.team_rounds_alike &= ranks[member].arithmetic == ranks[rank].arithmetic;
   }
@@ -58,7 +60,8 @@ class Deployer {
         options_(std::move(options)),
         workload_(workload),
         weights_(source_.with_quantization(source_.open_original_weights())),
-        model_(make_model(source_.config(), *weights_)) {
+        model_(make_model(source_.config(), *weights_)),
+        drafter_(choose_drafter(options_.speculation, source_, *model_, *weights_)) {
     workload_.preferred_step_tokens = wishes_of(options_, workload_).most_step_tokens;
   }
 
@@ -152,7 +155,20 @@ class Deployer {
     }
   }
 
+  // A prediction head that nobody asked for must not cost the model its room.
   Deployment deploy(const Placement& placement) const {
+    const bool is_optional =
+        drafter_ == DrafterKind::prediction_head && options_.speculation.mode == Speculation::Mode::automatic;
+    try {
+      Deployment deployment = deploy(placement, drafter_);
+      if (!is_optional || has_usual_context(deployment)) return deployment;
+    } catch (const DoesNotFit&) {
+      if (!is_optional) throw;
+    }
+    return deploy(placement, DrafterKind::none);
+  }
+
+  Deployment deploy(const Placement& placement, DrafterKind drafter) const {
     Deployment deployment{.shape = model_->shape(),
                           .plan = placement.plan,
                           .transport = options_.transport,
@@ -168,7 +184,8 @@ class Deployer {
     std::vector<WeightSpec> used;
     std::vector<Footprint> footprints;
     for (size_t rank = 0; rank < ranks.size(); ++rank) {
-      const Program program = build_program(*model_, *weights_, share_of(plan, rank, ranks, options_.lone_share));
+      const Program program =
+          build_program(source_, *weights_, share_of(plan, rank, ranks, options_.lone_share, drafter));
       deployment.costs.emplace_back(program, options_.precise);
       footprints.push_back(ranks[rank].memory.is_on_device ? count_work(program, options_.precise).footprint
                                                            : Footprint());
@@ -179,12 +196,13 @@ class Deployer {
     }
     Workload workload = workload_;
     workload.step_tokens = placement.step_tokens;
+    workload.guesses = options_.speculation.most_guesses(has_recurrent_state(deployment.costs));
     deployment.limits = fit_nodes(deployment, ranks, footprints, workload);
     if (!source_.quantization.empty()) deployment.source.magnitudes = recall_magnitudes(source_, used);
 
     for (size_t rank = 0; rank < ranks.size(); ++rank) {
       const RankResources& own = ranks[rank];
-      deployment.loads.push_back({deployment.source, share_of(plan, rank, ranks, options_.lone_share),
+      deployment.loads.push_back({deployment.source, share_of(plan, rank, ranks, options_.lone_share, drafter),
                                   plan.stages.front().team, plan.stages.back().team, own.device,
                                   BackendOptions{deployment.limits, options_.precise, own.threads, own.cores}});
       deployment.hosts.push_back(deployment.nodes[rank].description.name);
@@ -198,6 +216,7 @@ class Deployer {
   Workload workload_;
   std::shared_ptr<const WeightSource> weights_;
   std::unique_ptr<Model> model_;
+  DrafterKind drafter_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "cluster/fault.h"
 #include "cluster/messages.h"
 #include "cluster/node.h"
+#include "cluster/speculation.h"
 #include "plan/limits.h"
 #include "plan/plan.h"
 
@@ -41,6 +42,7 @@ struct ClusterOptions {
   // The requests to plan for; 0 for typical ones.
   size_t prompt_tokens = 0, generated_tokens = 0;
   size_t promised_context = 0;  // By an earlier plan. A plan that keeps it is preferred to a faster one.
+  Speculation speculation;
 };
 
 // Everything decided before a rank starts.

@@ -27,7 +27,7 @@
 
 namespace yoke {
 
-inline constexpr uint32_t kControlProtocolVersion = 4;
+inline constexpr uint32_t kControlProtocolVersion = 5;
 inline constexpr std::chrono::milliseconds kHeartbeatPeriod{500};
 // For a node's answer before there is a rank, and after which a dismissed rank is killed.
 inline constexpr std::chrono::seconds kSilenceLimit{10}, kTimeToLeave{2};

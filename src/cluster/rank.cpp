@@ -11,6 +11,7 @@
 #include "cluster/step_times.h"
 #include "models/model.h"
 #include "program/cost.h"
+#include "program/drafter.h"
 
 namespace yoke {
 namespace {
@@ -150,10 +151,11 @@ class Rank {
     const ModelSource& model = load_.model;
     const auto weights =
         store_ ? receive_weights(link, *store_) : model.with_quantization(model.open_original_weights());
-    const Program program = build_program(*make_model(model.config(), *weights), *weights, load_.share);
+    const Program program = build_program(model, *weights, load_.share);
     group_.note_gathers_in(&introductions_);
     backend_ = make_backend(load_.device, program, *weights, load_.options, group_);
     group_.note_gathers_in(nullptr);
+    if (program.drafter_operations != 0) drafter_.emplace(program, load_.options.limits, *backend_);
     step_times_ = StepTimes(ProgramCost(program, load_.options.precise).weight_bytes());
     notes_.threads = load_.device == "cpu" ? load_.options.threads : 0;
   }
@@ -170,6 +172,9 @@ class Rank {
     auto& result = std::get<StepResult>(result_);
     backend_->run(step, result);
     feedback_->record(step, result);
+    result.model_s = static_cast<float>(seconds_since(start));
+    if (drafter_) drafter_->follow(step, result);
+    result.drafter_s = static_cast<float>(seconds_since(start)) - result.model_s;
     accountant_->end_step();
     if (load_.share.rank == load_.last_team.begin) reply(result_);
     step_times_.record(size, seconds_since(start));
@@ -201,6 +206,7 @@ class Rank {
   Load load_;
   Group group_{GroupOptions()};
   std::unique_ptr<Backend> backend_;
+  std::optional<Drafter> drafter_;
   std::vector<Group::Gather> introductions_;  // What was said while the back end was made.
   StepTimes step_times_;
   std::optional<SampleFeedback> feedback_;

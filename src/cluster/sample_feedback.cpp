@@ -14,8 +14,9 @@ void SampleFeedback::resolve(Step& step) {
     const auto fill_in = [&](std::vector<TokenId>& tokens) {
       for (TokenId& token : tokens) token = token == kPreviousSample ? previous_sample(sequence.sequence) : token;
     };
-    if (first_team_.contains(group_.rank())) fill_in(sequence.tokens);
-    if (last_team_.contains(group_.rank())) fill_in(sequence.history);
+    const bool is_last = last_team_.contains(group_.rank());
+    if (is_last || first_team_.contains(group_.rank())) fill_in(sequence.tokens);
+    if (is_last && !sequence.conditions.empty()) fill_in(sequence.conditions[0].history);
   }
 }
 
@@ -74,18 +75,23 @@ void SampleFeedback::gather_blocks(std::vector<std::string>& blocks) {
   blocks = std::move(all);
 }
 
+// After guesses the head waits for the result, and sends a real token.
 void SampleFeedback::pass_samples(const Step& step, const StepResult& result) {
+  const bool is_last = last_team_.contains(group_.rank());
   std::vector<SequenceId> sampled;
-  for (const SequenceStep& sequence : step.sequences) {
+  std::vector<TokenId> samples;
+  for (size_t first = 0; const SequenceStep& sequence : step.sequences) {
     if (sequence.output == Output::sample) sampled.push_back(sequence.sequence);
+    if (sequence.output == Output::sample && is_last) samples.push_back(result.samples[first]);
+    first += sequence.sample_count();
   }
   if (sampled.empty()) return;
 
-  if (last_team_.contains(group_.rank())) {
-    for (size_t i = 0; i < sampled.size(); ++i) previous_[sampled[i]] = result.samples[i];
+  if (is_last) {
+    for (size_t i = 0; i < sampled.size(); ++i) previous_[sampled[i]] = samples[i];
     for (size_t rank = first_team_.begin; rank < first_team_.end && first_team_ != last_team_; ++rank) {
       if (Share::sender_for(rank, last_team_, first_team_) != group_.rank()) continue;
-      group_.wait(group_.start_send(rank, Lane::samples, std::as_bytes(std::span(result.samples))));
+      group_.wait(group_.start_send(rank, Lane::samples, std::as_bytes(std::span(samples))));
     }
   } else if (first_team_.contains(group_.rank())) {
     for (const SequenceId sequence : sampled) ++expected_count_[sequence];

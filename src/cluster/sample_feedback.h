@@ -14,7 +14,7 @@ class SampleFeedback {
  public:
   SampleFeedback(Group& group, Range first_team, Range last_team, size_t sequences);
 
-  // Puts real ids in the tokens on the first stage, and in the histories on the last.
+  // Puts real ids in the tokens on the first stage and the last, and in the histories on the last.
   void resolve(Step& step);
   // After the Step has run. It also brings every rank's exported blocks to the one that answers the head.
   void record(const Step& step, StepResult& result);

@@ -19,7 +19,7 @@ size_t class_of(StepTimes::Size size) { return std::bit_width(static_cast<uint32
 
 StepTimes::Size::Size(const Step& step) {
   for (const SequenceStep& sequence : step.sequences) {
-    const auto count = static_cast<double>(sequence.tokens.size());
+    const auto count = static_cast<double>(sequence.tokens.size() + sequence.wanted_drafts);
     tokens += count;
     keys += count * (sequence.position + count);
   }

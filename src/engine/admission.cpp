@@ -142,7 +142,8 @@ bool Scheduler::continue_restoring() {
 
 void Scheduler::save_at_passed_points(Sequence& sequence) {
   Sequence::Run& run = sequence.run;
-  if (run.position > sequence.tokens.size()) return;  // The head has yet to learn the last token.
+  // The head has yet to learn the last token, or where the state will end.
+  if (run.position > sequence.tokens.size() || !run.guesses.empty()) return;
   const auto ahead = run.branch_points.upper_bound(run.position);
   const bool is_branch = ahead != run.branch_points.begin(), is_checkpoint = run.position >= run.checkpoint;
   if (!is_branch && !is_checkpoint) return;
@@ -160,6 +161,7 @@ void Scheduler::preempt_while_short() {
 
 // Samples in flight are dropped. The noise depends on the position alone, so they will be drawn again.
 void Scheduler::requeue(Sequence& sequence) {
+  sequence.settle_guesses(0);
   stop_running(sequence);
   sequence.run = {};
   queue_.insert(sequence.id);

@@ -19,6 +19,8 @@ struct BatchPolicy {
 struct Turn {
   Sequence* sequence;
   size_t tokens;
+  std::vector<TokenId> guesses;  // Beyond those.
+  size_t wanted_drafts = 0;
 };
 
 // `running` is in the order of arrival, and `step` is the number of the Step to fill.

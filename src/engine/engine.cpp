@@ -12,6 +12,14 @@ void record_sample(Completion& completion, double seconds) {
   if (completion.samples++ == 0) completion.first_sample_s = seconds;
 }
 
+GuessSources guess_sources(const Deployment& deployment) {
+  using Mode = Speculation::Mode;
+  const auto [mode, fixed_guesses] = deployment.options.speculation;
+  const bool has_drafter = deployment.loads.back().share.drafter != DrafterKind::none;
+  const bool looks_up = mode == Mode::lookup || (mode == Mode::automatic && (fixed_guesses == 0 || !has_drafter));
+  return {looks_up, has_drafter, fixed_guesses != 0};
+}
+
 }  // namespace
 
 Engine::Engine(Deployment planned)
@@ -23,6 +31,7 @@ Engine::Engine(Deployment planned)
 
 void Engine::restart_scheduler() {
   scheduler_.restart(deployment().limits, cache_traits(deployment()), deployment().plan.stages.size());
+  scheduler_.speculate(guess_sources(deployment()));
 }
 
 std::vector<Report> Engine::reports(const AskReport& request) {
@@ -122,6 +131,7 @@ std::vector<Completion> Engine::generate(std::span<const Request> requests, cons
     for (const auto& [id, event] : scheduler_.take_events()) {
       Completion& completion = completions[indices.at(id)];
       if (const auto* token = std::get_if<event::Token>(&event)) {
+        if (completion.finish_reason == FinishReason::cancelled) continue;  // One Step may give several.
         record_sample(completion, seconds_since(start));
         completion.tokens.push_back(token->id);
         if (on_token && !on_token(indices.at(id), token->id)) {
@@ -132,6 +142,7 @@ std::vector<Completion> Engine::generate(std::span<const Request> requests, cons
         if (finished->reason == FinishReason::stop) record_sample(completion, seconds_since(start));
         if (completion.finish_reason != FinishReason::cancelled) completion.finish_reason = finished->reason;
         completion.cached_tokens = finished->cached_tokens;
+        completion.guesses = finished->guesses;
       } else if (const auto* failed = std::get_if<event::Failed>(&event)) {
         throw Error(failed->message);
       }

@@ -26,6 +26,7 @@ struct Finished {
   FinishReason reason = FinishReason::length;
   size_t cached_tokens = 0;  // Of the prompt.
   size_t samples = 0;        // The Tokens, and the stop token if there was one.
+  GuessCounts guesses;
 };
 
 struct Failed {
@@ -50,6 +51,7 @@ struct Counters {
   uint64_t prefilled_tokens = 0;                  // Really computed, also after a pre-emption.
   uint64_t generated_tokens = 0, steps = 0, preemptions = 0, evictions = 0;
   uint64_t disk_tokens_read = 0, disk_bytes_written = 0;
+  GuessCounts guesses;
 
   size_t running_requests = 0, queued_requests = 0;
   size_t pages = 0, used_pages = 0;  // Of kPageTokens each. The used ones include those that are only cached.

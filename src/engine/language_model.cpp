@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "engine/model_text.h"
 #include "engine/reply.h"
+#include "engine/speculation/draft_model.h"
 #include "yoke/yoke.h"
 
 namespace yoke {
@@ -9,12 +10,15 @@ namespace {
 
 Deployment plan(ModelSource source, const LoadOptions& options) {
   source.quantization = options.quantize;
+  const Speculation speculation{Speculation::parse_mode(options.speculate)};
+  if (!options.draft_model.empty()) attach_draft_model(source, options.draft_model, speculation);
   const ClusterOptions cluster{.layout = {options.nodes, options.stages},
                                .devices = {options.device},
                                .threads = options.threads,
                                .precise = options.precise,
                                .rank_program = options.program,
-                               .may_measure = true};
+                               .may_measure = true,
+                               .speculation = speculation};
   return plan_deployment(std::move(source), cluster, kConversationWorkload);
 }
 

@@ -18,8 +18,10 @@ class Constraint {
   // `mask` covers the model's vocabulary and is zero. Sets bit t % 32 of word t / 32 for each token t that may come
   // next, or returns false if any may.
   virtual bool fill_mask(std::span<uint32_t> mask) = 0;
-  // Gets each generated token once, except a stop token.
+  // Gets each generated token, except a stop token, and guesses at them that its masks allow.
   virtual void accept(TokenId token) = 0;
+  // Takes back the last `count`, which were wrong guesses.
+  virtual void roll_back(size_t count) = 0;
 };
 
 inline constexpr size_t kMostTopLogprobs = 20;
@@ -43,6 +45,10 @@ struct Request {
 
 enum class FinishReason : uint8_t { stop, length, cancelled };
 
+struct GuessCounts {
+  uint64_t checked = 0, right = 0;
+};
+
 struct Completion {
   std::vector<TokenId> tokens;  // Without the stop token.
   FinishReason finish_reason = FinishReason::length;
@@ -50,6 +56,7 @@ struct Completion {
   // From the start of the batch to the first and the last sample, which may be the stop token.
   double first_sample_s = 0, last_sample_s = 0;
   size_t samples = 0;
+  GuessCounts guesses;
 };
 
 // Throws a UsageError unless every token is in the vocabulary.

@@ -33,12 +33,12 @@ void Scheduler::cancel_all() {
   while (!sequences_.empty()) cancel(sequences_.begin()->first);
 }
 
-// Enough to keep every stage busy, and one waiting. A constrained stream could be in no such waiting Step, and would
-// go at half the speed of the others.
+// Enough to keep every stage busy, and one waiting. A stream that needs its results could be in no such waiting
+// Step, and would go at half the speed of the others.
 bool Scheduler::has_room_for_a_step() const {
-  const bool is_constrained = std::ranges::any_of(
-      running_, [](const Sequence* each) { return each->request.constraint && each->is_decoding(); });
-  return flights_.size() < policy_.stages + (is_constrained ? 0 : 1);
+  const bool needs_results =
+      std::ranges::any_of(running_, [](const Sequence* each) { return each->needs_results() && each->is_decoding(); });
+  return flights_.size() < policy_.stages + (needs_results ? 0 : 1);
 }
 
 std::optional<Step> Scheduler::next_step() {
@@ -52,12 +52,15 @@ std::optional<Step> Scheduler::next_step() {
     Flight flight{.step = counters_.steps + 1, .has_exports = disk_ && disk_->export_some(cache_, !sequences_.empty())};
 
     Step step;
-    for (const Turn& turn : choose_batch(running_, policy_, flight.step)) add_turn(turn, step, flight);
+    std::vector<Turn> turns = choose_batch(running_, policy_, flight.step);
+    const size_t pages = cache_.pool(Store::full_pages).capacity();
+    speculator_.add_guesses(turns, {policy_.limits, vocabulary_, cache_, pages - std::min(pages, pages_promised())});
+    for (const Turn& turn : turns) add_turn(turn, step, flight);
     if (step.sequences.empty() && !has_imports && !flight.has_exports) {
       if (running_.size() == were_running) break;
       continue;  // A failure has made room for another request.
     }
-    step.cache_commands = std::exchange(cache_.commands(), {});
+    cache_.write_commands(step);
     flights_.push_back(std::move(flight));
     ++counters_.steps;
     return step;
@@ -67,43 +70,76 @@ std::optional<Step> Scheduler::next_step() {
 
 void Scheduler::add_turn(const Turn& turn, Step& step, Flight& flight) {
   Sequence& sequence = *turn.sequence;
-  if (!sequence.is_decoding()) counters_.prefilled_tokens += turn.tokens;
+  if (!sequence.is_decoding()) counters_.prefilled_tokens += turn.tokens, flight.has_prompts = true;
   try {
-    step.sequences.push_back(sequence.advance(turn.tokens, vocabulary_, flight.step));
+    step.sequences.push_back(sequence.advance(turn.tokens, turn.guesses, vocabulary_, flight.step));
   } catch (const std::exception& error) {
     return fail_request(sequence, error.what());
   }
-  const SequenceStep& entry = step.sequences.back();
-  cache_.extend(entry.sequence, entry.position, turn.tokens);
-  flight.parts.push_back({sequence.id, entry.output, sequence.run.position, entry.wants_logprobs});
+  SequenceStep& entry = step.sequences.back();
+  entry.wanted_drafts = turn.wanted_drafts;
+  sequence.run.awaits_drafts = turn.wanted_drafts != 0;
+  cache_.extend(entry.sequence, entry.position, entry.tokens.size() + entry.wanted_drafts);
+  flight.rows += entry.tokens.size();
+  flight.parts.push_back(
+      {sequence.id, sequence.run.position, entry.sample_count(), entry.wanted_drafts, entry.wants_logprobs});
 }
 
 void Scheduler::accept(StepResult result) {
   const Flight flight = std::move(flights_.front());
   flights_.pop_front();
+  size_t all_samples = 0, all_logprobs = 0, all_drafts = 0, most_drafts = 0;
+  for (const Flight::Part& part : flight.parts) {
+    all_samples += part.samples, all_logprobs += part.has_logprobs ? part.samples : 0, all_drafts += part.drafts;
+    most_drafts = std::max(most_drafts, part.drafts);
+  }
   const auto require = [](std::string_view what, size_t found, size_t expected) {
     if (found != expected) fail("a step gave {} {}; expected {}", found, what, expected);
   };
-  require("samples", result.samples.size(), std::ranges::count(flight.parts, Output::sample, &Flight::Part::output));
-  require("log-probabilities", result.logprobs.size(),
-          std::ranges::count(flight.parts, true, &Flight::Part::has_logprobs));
+  require("samples", result.samples.size(), all_samples);
+  require("log-probabilities", result.logprobs.size(), all_logprobs);
+  require("drafts", result.drafts.size(), all_drafts);
   if (disk_ && flight.has_exports) disk_->accept(std::move(result.blocks));
+  if (!flight.has_prompts && flight.rows != 0) {
+    speculator_.costs().record(flight.rows, result.model_s, most_drafts, result.drafter_s);
+  }
 
-  size_t samples = 0, logprobs = 0;
+  std::span<const TokenId> samples = result.samples, drafts = result.drafts;
+  std::span<Logprobs> logprobs = result.logprobs;
+  const auto take = [](auto& rest, size_t count) { return std::exchange(rest, rest.subspan(count)).first(count); };
   for (const Flight::Part& part : flight.parts) {
-    event::Token token;
-    if (part.output == Output::sample) token.id = result.samples[samples++];
-    if (part.has_logprobs) token.logprobs = std::move(result.logprobs[logprobs++]);
+    const auto own_samples = take(samples, part.samples), own_drafts = take(drafts, part.drafts);
+    const auto own_logprobs = take(logprobs, part.has_logprobs ? part.samples : 0);
     Sequence* sequence = find_running(part.id);
     if (sequence == nullptr || flight.step < sequence->run.first_step) continue;
     const bool is_repeated = part.end <= sequence->furthest;
     note_progress(*sequence, part.end);
-    if (part.output == Output::sample) {
-      accept_sample(*sequence, std::move(token));
+    if (part.samples != 0) {
+      accept_samples(*sequence, own_samples, own_logprobs, own_drafts);
     } else if (!is_repeated) {
       accept_chunk(*sequence, part.end);
     }
   }
+}
+
+// No guess is a stop token or passes a limit, so only the last of the samples that count can end the reply.
+void Scheduler::accept_samples(Sequence& sequence, std::span<const TokenId> samples, std::span<Logprobs> logprobs,
+                               std::span<const TokenId> drafts) {
+  Sequence::Run& run = sequence.run;
+  if (--run.awaited == 0) run.awaits_drafts = false;
+  const size_t right = count_right(run.guesses, samples);
+  for (GuessCounts* counts : {&sequence.guess_counts, &counters_.guesses}) {
+    counts->checked += run.guesses.size(), counts->right += right;
+  }
+  sequence.settle_guesses(right);
+  cache_.keep_guesses(run.slot, right);
+  for (size_t i = 0; i <= right; ++i) {
+    event::Token token{samples[i]};
+    if (!logprobs.empty()) token.logprobs = std::move(logprobs[i]);
+    if (!accept_sample(sequence, std::move(token), i < right)) return;
+  }
+  if (!drafts.empty()) sequence.drafts.receive(sequence.tokens, drafts);
+  run.is_promising = speculator_.is_promising(sequence, running_.size());
 }
 
 void Scheduler::accept_chunk(Sequence& sequence, size_t end) {
@@ -112,34 +148,41 @@ void Scheduler::accept_chunk(Sequence& sequence, size_t end) {
     events_.emplace_back(sequence.id, event::Progress{sequence.cached_tokens.value_or(0), end});
 }
 
-void Scheduler::accept_sample(Sequence& sequence, event::Token token) {
+// Returns whether the request goes on.
+bool Scheduler::accept_sample(Sequence& sequence, event::Token token, bool was_guessed) {
   const Request& request = sequence.request;
+  const RequestId request_id = sequence.id;
   const TokenId id = token.id;
-  --sequence.run.awaited;
   if (id < 0) {
-    return fail_request(sequence,
-                        fmt::format("no token can follow position {}: the logits are not finite, so the weights "
-                                    "are probably damaged, or the {} forbids every token",
-                                    sequence.tokens.size() - 1, request.constraint ? "constraint" : "bias"));
+    fail_request(sequence, fmt::format("no token can follow position {}: the logits are not finite, so the weights "
+                                       "are probably damaged, or the {} forbids every token",
+                                       sequence.tokens.size() - 1, request.constraint ? "constraint" : "bias"));
+    return false;
   }
   sequence.tokens.push_back(id);
   ++counters_.generated_tokens;
-  if (std::ranges::count(request.stop_tokens, id) != 0) return finish(sequence, FinishReason::stop);
+  if (std::ranges::count(request.stop_tokens, id) != 0) {
+    finish(sequence, FinishReason::stop);
+    return false;
+  }
   try {
-    if (request.constraint) request.constraint->accept(id);
+    if (request.constraint && !was_guessed) request.constraint->accept(id);
   } catch (const std::exception& error) {
-    return fail_request(sequence, error.what());
+    fail_request(sequence, error.what());
+    return false;
   }
   events_.emplace_back(sequence.id, std::move(token));
   if (sequence.samples() == request.max_tokens || sequence.tokens.size() > full_context_) {
-    return finish(sequence, FinishReason::length);
+    finish(sequence, FinishReason::length);
+  } else {
+    require_context(sequence);
   }
-  require_context(sequence);
+  return sequences_.contains(request_id);
 }
 
 void Scheduler::finish(Sequence& sequence, FinishReason reason) {
   ++(reason == FinishReason::cancelled ? counters_.cancelled_requests : counters_.finished_requests);
-  end(sequence, event::Finished{reason, sequence.cached_tokens.value_or(0), sequence.samples()});
+  end(sequence, event::Finished{reason, sequence.cached_tokens.value_or(0), sequence.samples(), sequence.guess_counts});
 }
 
 void Scheduler::fail_request(Sequence& sequence, std::string message, bool is_outage) {

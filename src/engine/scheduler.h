@@ -7,6 +7,7 @@
 
 #include "cluster/fault.h"
 #include "engine/batching.h"
+#include "engine/speculation/speculator.h"
 
 namespace yoke {
 
@@ -24,6 +25,8 @@ class Scheduler {
   // For when no Step is in flight. If the disk holds up more of them, waits a moment for it and returns true.
   bool await_disk() { return disk_ && disk_->await_writer(); }
   void flush_disk();
+  // Within the guesses that the limits allow.
+  void speculate(GuessSources sources) { speculator_ = Speculator(sources); }
   void put_prompts_first(bool prompts_first) { policy_.prompts_first = prompts_first; }
 
   // The request has been checked. With Output::logits it must be the only one: the results then
@@ -52,13 +55,15 @@ class Scheduler {
   struct Flight {
     struct Part {
       RequestId id;
-      Output output;
       size_t end;
+      size_t samples, drafts;
       bool has_logprobs;
     };
     uint64_t step;
     std::vector<Part> parts;
     bool has_exports = false;
+    size_t rows = 0;
+    bool has_prompts = false;
   };
 
   // In admission.cpp.
@@ -83,8 +88,10 @@ class Scheduler {
 
   bool has_room_for_a_step() const;
   void add_turn(const Turn& turn, Step& step, Flight& flight);
+  void accept_samples(Sequence& sequence, std::span<const TokenId> samples, std::span<Logprobs> logprobs,
+                      std::span<const TokenId> drafts);
   void accept_chunk(Sequence& sequence, size_t end);
-  void accept_sample(Sequence& sequence, event::Token token);
+  bool accept_sample(Sequence& sequence, event::Token token, bool was_guessed);
   void finish(Sequence& sequence, FinishReason reason);
   void fail_request(Sequence& sequence, std::string message, bool is_outage = false);
   void end(Sequence& sequence, Event event);
@@ -93,6 +100,7 @@ class Scheduler {
   size_t vocabulary_;
   size_t full_context_;  // The most that it has had. A reply that only a smaller one stops has failed.
   PrefixCache cache_;
+  Speculator speculator_;
   std::optional<DiskCache> disk_;
 
   std::map<RequestId, Sequence> sequences_;

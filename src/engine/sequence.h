@@ -5,6 +5,8 @@
 
 #include "engine/cache/disk_cache.h"
 #include "engine/events.h"
+#include "engine/speculation/drafts.h"
+#include "engine/speculation/lookup.h"
 
 namespace yoke {
 
@@ -29,13 +31,20 @@ struct Sequence {
   // to `cleared_at`, which is past the tokens that were in flight.
   size_t setbacks = 0, strikes = 0, cleared_at = 0;
 
+  LookupGuesser lookup;
+  DraftGuesser drafts;
+  GuessCounts guess_counts;
+
   // What is lost when it is pre-empted.
   struct Run {
     SequenceId slot = 0;
-    uint64_t first_step = 0;  // Results of earlier Steps belong to an earlier run.
-    uint64_t last_step = 0;   // The latest that asked for a sample, or 0 during prefill.
-    size_t position = 0;      // How many tokens have been sent to the ranks.
-    size_t awaited = 0;       // Samples asked for that have not come back.
+    uint64_t first_step = 0;       // Results of earlier Steps belong to an earlier run.
+    uint64_t last_step = 0;        // The latest that asked for a sample, or 0 during prefill.
+    size_t position = 0;           // How many tokens have been sent to the ranks, guesses aside.
+    size_t awaited = 0;            // Samples asked for that have not come back.
+    std::vector<TokenId> guesses;  // That are being checked. The constraint has accepted them.
+    bool awaits_drafts = false;
+    bool is_promising = false;  // Whether its next guesses seem worth checking.
     // Positions at which it is saved in the cache: those where prompts branch, and others at intervals.
     std::set<size_t> branch_points;
     size_t checkpoint = SIZE_MAX;
@@ -53,20 +62,26 @@ struct Sequence {
   bool wants_another_sample(size_t context) const {
     return run.position < context && samples() + run.awaited < request.max_tokens;
   }
-  // Decoding runs one token ahead of the results, unless a constraint must first see that token.
+  // Decoding runs one token ahead of the results, unless a constraint or a guess must first see that token.
+  bool needs_results() const {
+    return request.constraint || run.is_promising || run.awaits_drafts || !run.guesses.empty();
+  }
   bool can_decode(size_t context) const {
-    return is_decoding() && run.awaited <= (request.constraint ? 0 : 1) && wants_another_sample(context);
+    return is_decoding() && run.awaited <= (needs_results() ? 0 : 1) && wants_another_sample(context);
   }
 
   // Chooses where a model that cannot go back is saved. `common` is how far the prompt follows some cached prefix.
   void plan_branch_points(size_t common);
   // Makes `position` a branch point, unless one lies less than a page before it. Returns the one that serves.
   size_t branch_near(size_t position);
-  // Its part in a Step, which moves it on by `count` tokens. If the constraint throws, nothing has changed.
-  SequenceStep advance(size_t count, size_t vocabulary, uint64_t step);
+  // Its part in a Step, which moves it on by `count` tokens. Guesses that the constraint forbids are dropped.
+  SequenceStep advance(size_t count, std::span<const TokenId> guesses, size_t vocabulary, uint64_t step);
+  // Ends the check of its guesses, of which so many were right.
+  void settle_guesses(size_t right);
 
  private:
-  void add_history(SequenceStep& entry, size_t end);
+  Conditions next_conditions(size_t vocabulary);
+  void add_history(Conditions& conditions);
 };
 
 }  // namespace yoke

@@ -68,7 +68,9 @@ Decoder::Decoder(const Config& whole_config, const WeightSource& weights, const 
   windows.resize(shape_.layers);
 }
 
-std::string Decoder::layer_module(size_t index) const { return fmt::format("{}layers.{}", prefix_, index); }
+std::string Decoder::layer_module(size_t index) const {
+  return index == shape_.layers ? "mtp.layers.0" : fmt::format("{}layers.{}", prefix_, index);
+}
 
 std::vector<bool> Decoder::layers_of_kind(const char* key, const char* kind, const char* other_kind,
                                           const std::function<bool(size_t)>& by_default) const {
@@ -121,7 +123,7 @@ Value Decoder::layer(ProgramBuilder& builder, size_t index, Value stream) const 
 
 Value Decoder::mixer(ProgramBuilder& builder, size_t index, Value in) const {
   AttentionSettings settings = attention_settings;
-  settings.window = windows[index];
+  settings.window = index < shape_.layers ? windows[index] : 0;
   return attention(builder, layer_module(index) + ".self_attn", in, settings);
 }
 
@@ -131,7 +133,14 @@ Value Decoder::feed_forward(ProgramBuilder& builder, size_t index, Value in) con
 }
 
 Value Decoder::logits(ProgramBuilder& builder, Value stream) const {
-  const Value normalised = rms_norm(builder, prefix_ + "norm", stream, shape_.hidden, norm_style);
+  return output_matrix(builder, final_norm(builder, stream));
+}
+
+Value Decoder::final_norm(ProgramBuilder& builder, Value stream) const {
+  return rms_norm(builder, prefix_ + "norm", stream, shape_.hidden, norm_style);
+}
+
+Value Decoder::output_matrix(ProgramBuilder& builder, Value normalised) const {
   return builder.linear(normalised, vocabulary_matrix(builder, head_name_));
 }
 

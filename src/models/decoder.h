@@ -36,7 +36,11 @@ class Decoder : public Model {
   virtual Value mixer(ProgramBuilder& builder, size_t index, Value in) const;
   virtual Value feed_forward(ProgramBuilder& builder, size_t index, Value in) const;
 
-  // Such as "model.layers.3".
+  // The two halves of logits().
+  Value final_norm(ProgramBuilder& builder, Value stream) const;
+  Value output_matrix(ProgramBuilder& builder, Value normalised) const;
+
+  // Such as "model.layers.3". The layer after the last is a prediction head's.
   std::string layer_module(size_t index) const;
   // For each layer, whether the list `key` calls it `kind` rather than `other_kind`; without the list, `by_default`.
   std::vector<bool> layers_of_kind(const char* key, const char* kind, const char* other_kind,

@@ -46,6 +46,31 @@ void check_share(const Share& share, const ModelShape& shape) {
   }
 }
 
+void add_sampling(ProgramBuilder& builder, const Model& model, Value stream) {
+  builder.sample(model.logits(builder, builder.pick_rows(stream)),
+                 builder.share().boundaries(model.shape().vocabulary));
+}
+
+void add_sampling_and_prediction(ProgramBuilder& builder, const Model& model, Value stream) {
+  const PredictionHead* head = model.prediction_head();
+  if (head == nullptr) fail("this family of models has no prediction head");
+  builder.export_rows(head->hidden_state(builder, stream));
+  add_sampling(builder, model, stream);
+  builder.begin_drafter();
+  const Value predicted = head->predict(builder, builder.import_rows(model.shape().hidden));
+  builder.export_rows(predicted);
+  builder.sample(head->logits_of_prediction(builder, predicted), builder.share().boundaries(model.shape().vocabulary));
+}
+
+void add_draft_model(ProgramBuilder& builder, const Config* config) {
+  if (config == nullptr) fail("the share of rank {} needs a draft model", builder.share().rank);
+  builder.begin_drafter();
+  const std::unique_ptr<Model> draft = make_model(*config, builder.weights());
+  Value stream = draft->embed(builder);
+  for (size_t index = 0; index < draft->shape().layers; ++index) stream = draft->layer(builder, index, stream);
+  add_sampling(builder, *draft, stream);
+}
+
 }  // namespace
 
 std::unique_ptr<Model> make_model(const Config& config, const WeightSource& weights) {
@@ -56,7 +81,7 @@ std::unique_ptr<Model> make_model(const Config& config, const WeightSource& weig
   config.refuse("model_type", fmt::format("the architectures that yoke runs are {}", fmt::join(known, ", ")));
 }
 
-Program build_program(const Model& model, const WeightSource& weights, const Share& share) {
+Program build_program(const Model& model, const WeightSource& weights, const Share& share, const Config* draft) {
   const ModelShape& shape = model.shape();
   check_share(share, shape);
   ProgramBuilder builder(weights, share);
@@ -64,12 +89,20 @@ Program build_program(const Model& model, const WeightSource& weights, const Sha
   for (size_t index = share.layers.begin; index < share.layers.end; ++index) {
     stream = model.layer(builder, index, stream);
   }
-  if (share.is_last_stage()) {
-    builder.sample(model.logits(builder, builder.pick_rows(stream)), share.boundaries(shape.vocabulary));
-  } else {
+  if (!share.is_last_stage()) {
     builder.send_to_next_stage(stream);
+  } else if (share.drafter == DrafterKind::prediction_head) {
+    add_sampling_and_prediction(builder, model, stream);
+  } else {
+    add_sampling(builder, model, stream);
+    if (share.drafter == DrafterKind::draft_model) add_draft_model(builder, draft);
   }
   return std::move(builder).finish();
+}
+
+Program build_program(const ModelSource& source, const WeightSource& weights, const Share& share) {
+  const std::optional<Config> draft = source.has_draft() ? std::optional(source.draft().config()) : std::nullopt;
+  return build_program(*make_model(source.config(), weights), weights, share, draft ? &*draft : nullptr);
 }
 
 Program build_checked_program(const Model& model, const WeightSource& weights) {

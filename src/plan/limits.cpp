@@ -9,6 +9,9 @@
 namespace yoke {
 namespace {
 
+// In one Step. Past this many rows no device checks guesses for free.
+constexpr size_t kMostGuessRows = 48;
+
 size_t choose_step_tokens(size_t stages, const Workload& workload) {
   if (workload.step_tokens != 0) return workload.step_tokens;
   if (workload.all_logits) return kScoringStepTokens;
@@ -27,17 +30,19 @@ StepLimits limits_for(size_t pages, size_t context, size_t chunk, size_t window,
   const size_t full = workload.shares_pages ? pages : pages * workload.sequences;
   // Whoever holds a page of a window holds its full page too, so there are never more of them than of those.
   const size_t windows = window_pages(tokens) * workload.sequences + window_pages(1) * workload.snapshots;
+  const size_t guess_rows = std::min(workload.sequences * workload.guesses, kMostGuessRows);
   return {.tokens = tokens,
-          .output_rows = workload.all_logits ? tokens : workload.sequences,
+          .output_rows = workload.all_logits ? tokens : workload.sequences + guess_rows,
           .sequences = workload.sequences,
           .context = std::min(context, pages * kPageTokens),
           .pages = {full, std::min(full, windows)},
-          .snapshots = workload.snapshots};
+          .snapshots = workload.snapshots,
+          .guesses = workload.guesses};
 }
 
 uint64_t bytes_needed(const ProgramCost& rank, const StepLimits& limits) {
   return rank.weight_bytes() + limits.slots() * rank.state_bytes() + limits.pages[0] * rank.page_bytes(PagePool::full) +
-         limits.pages[1] * rank.page_bytes(PagePool::window);
+         limits.pages[1] * rank.page_bytes(PagePool::window) + limits.sequences * limits.guesses * rank.guess_bytes();
 }
 
 struct Shortfall {

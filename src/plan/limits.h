@@ -19,6 +19,7 @@ struct Workload {
   // could not. Otherwise each has room for the whole context.
   bool shares_pages = false;
   size_t preferred_step_tokens = 512;  // The chunk at which the devices are near their full speed.
+  size_t guesses = 0;                  // That one sequence may have checked at once.
 };
 
 inline constexpr size_t kScoringStepTokens = 128;  // The usual chunk with all logits, whose rows are large.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "checkpoint/draft_weights.h"
 
 namespace yoke {
 namespace {
@@ -28,16 +29,16 @@ ProgramBuilder::ProgramBuilder(const WeightSource& weights, Share share) : weigh
 }
 
 Range ProgramBuilder::split_columns(const WeightSpec& weight, size_t unit) const {
-  return share().split(weight.columns(), std::lcm(unit, weights_.format_of(weight).column_unit()));
+  return share().split(weight.columns(), std::lcm(unit, weights().format_of(weight).column_unit()));
 }
 
 MatrixId ProgramBuilder::matrix(const WeightSpec& spec, std::vector<Range> rows, Range columns, Held held) {
-  WeightSlice wanted{spec, weights_.format_of(spec), std::move(rows), columns, held == Held::repeated};
+  WeightSlice wanted{as_loaded(spec), weights().format_of(spec), std::move(rows), columns, held == Held::repeated};
   if (!are_inside(wanted.rows, spec.rows()) || !are_inside({columns}, spec.columns()) ||
       columns.begin % wanted.format.column_unit() != 0) {
     fail("a slice of {} is empty, lies outside it or cuts a quantisation group", spec.name);
   }
-  std::pair key(spec.name, wanted.rows[0].begin);
+  std::pair key(wanted.spec.name, wanted.rows[0].begin);
   for (auto [same, end] = matrices_by_name_and_first_row_.equal_range(key); same != end; ++same) {
     if (program_[same->second].rows == wanted.rows && program_[same->second].columns == columns) return same->second;
   }
@@ -63,7 +64,7 @@ VectorId ProgramBuilder::vector_part(const WeightSpec& spec, std::vector<Range> 
   if (!are_inside(runs, size) || !std::ranges::all_of(runs, is_rectangle)) {
     fail("a part of {} is empty, lies outside it or is not a rectangle", spec.name);
   }
-  program_.vectors.push_back({spec, weights_.format_of(spec), std::move(runs), held == Held::repeated});
+  program_.vectors.push_back({as_loaded(spec), weights().format_of(spec), std::move(runs), held == Held::repeated});
   return static_cast<VectorId>(program_.vectors.size() - 1);
 }
 
@@ -72,6 +73,8 @@ VectorId ProgramBuilder::vector(const WeightSpec& spec, Transform transform) {
   program_.vectors.back().transform = transform;
   return id;
 }
+
+WeightSpec ProgramBuilder::as_loaded(const WeightSpec& spec) const { return draft_weights_ ? of_draft(spec) : spec; }
 
 Value ProgramBuilder::new_value(size_t width, Rows rows) {
   program_.values.push_back({width, rows});
@@ -212,7 +215,17 @@ void ProgramBuilder::send_to_next_stage(Value in) {
   program_.operations.emplace_back(op::Send{in, std::move(ranks)});
 }
 
+void ProgramBuilder::export_rows(Value in) { program_.operations.emplace_back(op::ExportRows{in}); }
+
+Value ProgramBuilder::import_rows(size_t width) { return add(op::ImportRows{new_value(width, Rows::tokens)}); }
+
+void ProgramBuilder::begin_drafter() {
+  first_of_drafter_ = program_.operations.size();
+  if (share().drafter == DrafterKind::draft_model) draft_weights_ = view_of_draft(weights_);
+}
+
 Program ProgramBuilder::finish() && {
+  if (first_of_drafter_) program_.drafter_operations = program_.operations.size() - *first_of_drafter_;
   Share& own = program_.share;
   if (own.peers != Peers::present) own.team = {own.rank, own.rank + 1}, own.proportions = {1};
   return std::move(program_);

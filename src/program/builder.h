@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,7 +20,7 @@ class ProgramBuilder {
 
   const Share& share() const { return program_.share; }
   size_t width(Value value) const { return program_[value].width; }
-  const WeightSource& weights() const { return weights_; }
+  const WeightSource& weights() const { return draft_weights_ ? *draft_weights_ : weights_; }
   // This rank's part of the columns of `weight`, cut so that neither a `unit` nor a quantisation group is split.
   Range split_columns(const WeightSpec& weight, size_t unit = 1) const;
 
@@ -56,10 +57,15 @@ class ProgramBuilder {
   Value all_gather(Value in, std::vector<size_t> offsets);
   void send_to_next_stage(Value in);
   Value receive_from_previous_stage(size_t width);
+  void export_rows(Value in);
+  Value import_rows(size_t width);
 
+  // The operations from here on are the share's drafter's. A draft model's weights then go by their own names.
+  void begin_drafter();
   Program finish() &&;
 
  private:
+  WeightSpec as_loaded(const WeightSpec& spec) const;
   Value new_value(size_t width, Rows rows);
   Value new_value_like(Value other) { return new_value(width(other), program_[other].rows); }
 
@@ -70,7 +76,9 @@ class ProgramBuilder {
   }
 
   const WeightSource& weights_;
+  std::shared_ptr<const WeightSource> draft_weights_;
   Program program_;
+  std::optional<size_t> first_of_drafter_;
   std::multimap<std::pair<std::string, size_t>, MatrixId> matrices_by_name_and_first_row_;
 };
 

@@ -10,20 +10,22 @@
 
 namespace yoke {
 
-// What a Program holds and does, counted from its operations.
+// What a Program holds and does, counted from its operations. A drafter counts only for what it holds.
 class ProgramCost {
  public:
   ProgramCost(const Program& program, bool precise);
 
   uint64_t weight_bytes() const { return weight_bytes_; }
   // Of the cache, for one page of the pool in all of the program's layers.
-  uint64_t page_bytes(PagePool pool) const;
+  uint64_t page_bytes(PagePool pool) const { return page_bytes_[static_cast<size_t>(pool)]; }
   // Of recurrent state, for one sequence.
   uint64_t state_bytes() const { return state_bytes_; }
+  // Of the recurrent layers' inputs, which are kept for each guess until it is judged.
+  uint64_t guess_bytes() const { return guess_bytes_; }
   // The sums, gathers and messages of one Step.
   size_t exchanges() const { return exchanges_; }
   // The widest sliding window, or 0.
-  size_t window() const;
+  size_t window() const { return window_; }
 
   // Memory read to decode one token for each of `batch` sequences that then hold `context` tokens. Both this and
   // the next take every expert to be as likely as any other.
@@ -42,10 +44,13 @@ class ProgramCost {
     double chance;  // That a token picks any one of them.
   };
 
+  void add_memory(const Program& program, const Operation& operation, bool precise);
+  void add_work(const Program& program, const Operation& operation, bool precise);
   void add_experts(const Program& program, const op::Experts& experts);
 
-  uint64_t weight_bytes_ = 0, state_bytes_ = 0;
-  size_t exchanges_ = 0;
+  uint64_t weight_bytes_ = 0, state_bytes_ = 0, guess_bytes_ = 0;
+  std::array<uint64_t, kPagePools> page_bytes_{};
+  size_t exchanges_ = 0, window_ = 0;
   double bytes_per_step_ = 0, flops_per_token_ = 0, flops_per_output_ = 0;
   std::vector<AttentionLayer> attention_;
   std::vector<ExpertLayer> experts_;

@@ -9,7 +9,7 @@ size_t fewest_tokens_to_halve(const Program& program) {
     return SIZE_MAX;
   }
   size_t fewest = fewest_tokens_to_halve();
-  for (const Operation& operation : program.operations) {
+  for (const Operation& operation : program.operations_of(ProgramPart::model)) {
     if (const auto* route = std::get_if<op::Route>(&operation)) {
       fewest = std::max(fewest, fewest_tokens_to_halve(program[route->logits].width, route->chosen));
     }
@@ -23,8 +23,9 @@ std::array<Step, 2> halve(const Step& step) {
   std::array<Step, 2> halves;
   size_t room = tokens / 2;  // In the first.
   for (const SequenceStep& sequence : step.sequences) {
-    const size_t early = std::min(room, sequence.tokens.size());
+    size_t early = std::min(room, sequence.tokens.size());
     room -= early;
+    if (early != 0 && (sequence.guesses != 0 || sequence.output == Output::checks)) early = sequence.tokens.size();
     if (early != 0) {
       SequenceStep& part = halves[0].sequences.emplace_back(sequence);
       if (early == sequence.tokens.size()) continue;

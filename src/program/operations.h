@@ -188,11 +188,20 @@ struct Receive {
   size_t rank;
 };
 
+// To StepResult::rows and from Step::rows, as dense FP32. This is how hidden states reach a prediction head.
+struct ExportRows {
+  Value in;
+};
+
+struct ImportRows {
+  Value out;
+};
+
 }  // namespace op
 
-using Operation =
-    std::variant<op::Embed, op::Zeros, op::Norm, op::Linear, op::Gate, op::Rope, op::ScaleByPosition, op::Attention,
-                 op::Convolution, op::DeltaRule, op::Route, op::Experts, op::Combine, op::Mix, op::SoftCap,
-                 op::PickRows, op::Sample, op::AllSum, op::AllGather, op::Send, op::Receive>;
+using Operation = std::variant<op::Embed, op::Zeros, op::Norm, op::Linear, op::Gate, op::Rope, op::ScaleByPosition,
+                               op::Attention, op::Convolution, op::DeltaRule, op::Route, op::Experts, op::Combine,
+                               op::Mix, op::SoftCap, op::PickRows, op::Sample, op::AllSum, op::AllGather, op::Send,
+                               op::Receive, op::ExportRows, op::ImportRows>;
 
 }  // namespace yoke

@@ -4,6 +4,15 @@
 
 namespace yoke {
 
+Range Program::indices_of(ProgramPart part) const {
+  const size_t boundary = operations.size() - drafter_operations;
+  return part == ProgramPart::model ? Range{0, boundary} : Range{boundary, operations.size()};
+}
+
+std::span<const Operation> Program::operations_of(ProgramPart part) const {
+  return std::span(operations).subspan(indices_of(part).begin, indices_of(part).size());
+}
+
 std::vector<WeightSpec> Program::weight_specs() const {
   std::vector<WeightSpec> specs;
   std::set<std::string_view> seen;

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
 #include "program/operations.h"
 #include "program/share.h"
+#include "program/step.h"
 #include "program/weights.h"
 
 namespace yoke {
@@ -35,14 +37,19 @@ struct Program {
   std::vector<WeightSlice> matrices;
   std::vector<VectorSlice> vectors;
   std::vector<Rotation> rotations;
+  size_t drafter_operations = 0;  // So many of the last ones. They share weights with the others, but no value.
 
   const ValueType& operator[](Value id) const { return values[static_cast<size_t>(id)]; }
   const WeightSlice& operator[](MatrixId id) const { return matrices[static_cast<size_t>(id)]; }
   const VectorSlice& operator[](VectorId id) const { return vectors[static_cast<size_t>(id)]; }
   const Rotation& operator[](RotationId id) const { return rotations[static_cast<size_t>(id)]; }
 
+  Range indices_of(ProgramPart part) const;
+  std::span<const Operation> operations_of(ProgramPart part) const;
   // The weights that it has any part of, each once.
   std::vector<WeightSpec> weight_specs() const;
 };
+
+inline constexpr std::array kBothParts = {ProgramPart::model, ProgramPart::drafter};
 
 }  // namespace yoke

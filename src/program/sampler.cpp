@@ -12,6 +12,7 @@ namespace yoke {
 namespace {
 
 using Candidate = Sampler::Candidate;
+using SampledRow = Sampler::Row;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // A faulty logit becomes this candidate, which beats every other.
@@ -33,15 +34,18 @@ bool has_filters(const Sampling& sampling) {
   return !is_greedy(sampling) && (sampling.top_k != 0 || sampling.top_p < 1 || sampling.min_p > 0);
 }
 
-// How many candidates each rank proposes for a sequence. 0 where the whole row is needed.
+// How many candidates each rank proposes for one sample. 0 where the whole row is needed.
 size_t proposal_count(const SequenceStep& sequence) {
-  if (sequence.output != Output::sample) return 0;
+  if (sequence.sample_count() == 0) return 0;
   if (!has_filters(sequence.sampling)) return 1;
   return sequence.sampling.top_k <= kMostProposals ? sequence.sampling.top_k : 0;
 }
 
-uint64_t noise_key(const SequenceStep& sequence) {
-  return random_bits(random_bits(sequence.sampling.seed, 0), sequence.position + sequence.tokens.size());
+uint64_t noise_key(SampledRow row) {
+  const SequenceStep& sequence = row.sequence;
+  const size_t later_rows = sequence.output_rows() - 1 - row.index;
+  return random_bits(random_bits(sequence.sampling.seed, 0),
+                     sequence.position + sequence.lead + sequence.tokens.size() - later_rows);
 }
 
 // Whether the proposals are the largest logits, rather than the winner of a draw.
@@ -50,8 +54,7 @@ bool proposes_the_best(const Sampling& sampling) { return is_greedy(sampling) ||
 // Finds the largest of logit + temperature * noise.
 class Draw {
  public:
-  explicit Draw(const SequenceStep& sequence)
-      : key_(noise_key(sequence)), temperature_(sequence.sampling.temperature) {}
+  explicit Draw(SampledRow row) : key_(noise_key(row)), temperature_(row.sequence.sampling.temperature) {}
 
   void offer(float logit, TokenId token) {
     if (logit == -kInfinity) return;
@@ -89,11 +92,11 @@ void select_best(std::span<const float> logits, size_t first_token, std::span<Ca
   std::ranges::sort_heap(best, is_better);
 }
 
-void propose_from(const SequenceStep& sequence, std::span<const Candidate> shortlist, std::span<Candidate> proposals) {
+void propose_from(SampledRow row, std::span<const Candidate> shortlist, std::span<Candidate> proposals) {
   std::ranges::fill(proposals, kNone);
-  Draw draw(sequence);
+  Draw draw(row);
   for (const auto [logit, token] : shortlist) {
-    if (!proposes_the_best(sequence.sampling)) {
+    if (!proposes_the_best(row.sequence.sampling)) {
       draw.offer(logit, token);
       proposals[0] = draw.best();
     } else if (const Candidate each = is_faulty(logit) ? kFault : Candidate{logit, token};
@@ -106,8 +109,8 @@ void propose_from(const SequenceStep& sequence, std::span<const Candidate> short
 }
 
 // Applies the filters to `candidates`, which include the whole row or its top k, and draws one of what remains.
-TokenId filter_and_draw(const SequenceStep& sequence, std::span<Candidate> candidates) {
-  const Sampling& sampling = sequence.sampling;
+TokenId filter_and_draw(SampledRow row, std::span<Candidate> candidates) {
+  const Sampling& sampling = row.sequence.sampling;
   if (sampling.top_k != 0 && sampling.top_k < candidates.size()) {
     std::ranges::nth_element(candidates, candidates.begin() + sampling.top_k, is_better);
     candidates = candidates.first(sampling.top_k);
@@ -138,7 +141,7 @@ TokenId filter_and_draw(const SequenceStep& sequence, std::span<Candidate> candi
   }
   if (sampling.min_p > 0) keep_weights_from(sampling.min_p);
 
-  Draw draw(sequence);
+  Draw draw(row);
   for (const Candidate each : candidates) draw.offer(each.score, each.token);
   return draw.best().token;
 }
@@ -170,57 +173,57 @@ Sampler::Sampler(Group& group, const Share& share, std::vector<size_t> offsets, 
       row_(vocabulary_),
       occurrences_(own_tokens_.size()) {
   for (size_t& offset : row_offsets_) offset *= sizeof(float);
-  proposals_.reserve(team_.size() * limits.sequences * kMostProposals);
+  proposals_.reserve(team_.size() * std::max(limits.sequences, limits.output_rows) * kMostProposals);
   candidates_.reserve(std::max(vocabulary_, team_.size() * kMostProposals));
 }
 
-Sampler::Narrowing Sampler::narrowing_for(const SequenceStep& sequence) {
-  const Sampling& sampling = sequence.sampling;
-  if (sequence.wants_logprobs || !sequence.allowed.empty() || !sampling.logit_bias.empty() || sampling.has_penalties())
+const Conditions& Sampler::Row::conditions() const {
+  static const Conditions kNoConditions;
+  return sequence.conditions.empty() ? kNoConditions : sequence.conditions[index];
+}
+
+Sampler::Narrowing Sampler::narrowing_for(Row row) {
+  const Sampling& sampling = row.sequence.sampling;
+  if (row.sequence.wants_logprobs || !row.conditions().allowed.empty() || !sampling.logit_bias.empty() ||
+      sampling.has_penalties()) {
     return {};
-  return {noise_key(sequence), proposes_the_best(sampling) ? 0 : sampling.temperature, proposal_count(sequence)};
+  }
+  return {noise_key(row), proposes_the_best(sampling) ? 0 : sampling.temperature, proposal_count(row.sequence)};
 }
 
 void Sampler::run(const Step& step, std::span<float> logits, StepResult& result,
                   std::span<const std::span<const Candidate>> shortlists) {
   keep_whole_rows(step, logits);
   exchange_proposals(step, logits, shortlists);
-  size_t row = 0, first_proposal = 0, kept = 0;
-  for (const SequenceStep& sequence : step.sequences) {
-    for (size_t i = 0; i < sequence.output_rows(); ++i, ++row) {
-      const auto own = logits.subspan(row * own_tokens_.size(), own_tokens_.size());
-      if (sequence.output == Output::sample) {
-        result.samples.push_back(choose(sequence, own, first_proposal));
-        if (!sequence.wants_logprobs) continue;
-        const auto whole = std::span(kept_rows_).subspan(kept++ * vocabulary_, vocabulary_);
-        result.logprobs.push_back(logprobs_of(whole, result.samples.back(), sequence.top_logprobs));
-      } else {
-        result.logits.resize(result.logits.size() + vocabulary_);
-        gather_row(own, std::span(result.logits).last(vocabulary_));
-      }
+  size_t first_proposal = 0, kept = 0;
+  for_each_row(step, [&](Row row, size_t index) {
+    const auto own = logits.subspan(index * own_tokens_.size(), own_tokens_.size());
+    if (row.sequence.output == Output::logits) {
+      result.logits.resize(result.logits.size() + vocabulary_);
+      return gather_row(own, std::span(result.logits).last(vocabulary_));
     }
-    first_proposal += proposal_count(sequence);
-  }
+    result.samples.push_back(choose(row, own, first_proposal));
+    first_proposal += proposal_count(row.sequence);
+    if (!row.sequence.wants_logprobs) return;
+    const auto whole = std::span(kept_rows_).subspan(kept++ * vocabulary_, vocabulary_);
+    result.logprobs.push_back(logprobs_of(whole, result.samples.back(), row.sequence.top_logprobs));
+  });
 }
 
 void Sampler::keep_whole_rows(const Step& step, std::span<const float> logits) {
   kept_rows_.clear();
-  size_t row = 0;
-  for (const SequenceStep& sequence : step.sequences) {
-    if (sequence.output == Output::sample && sequence.wants_logprobs) {
-      kept_rows_.resize(kept_rows_.size() + vocabulary_);
-      gather_row(logits.subspan(row * own_tokens_.size(), own_tokens_.size()), std::span(kept_rows_).last(vocabulary_));
-    }
-    row += sequence.output_rows();
-  }
+  for_each_row(step, [&](Row row, size_t index) {
+    if (row.sequence.output == Output::logits || !row.sequence.wants_logprobs) return;
+    kept_rows_.resize(kept_rows_.size() + vocabulary_);
+    gather_row(logits.subspan(index * own_tokens_.size(), own_tokens_.size()), std::span(kept_rows_).last(vocabulary_));
+  });
 }
 
-void Sampler::apply_mask(const SequenceStep& sequence, std::span<float> own) const {
-  const std::vector<uint32_t>& allowed = sequence.allowed;
+void Sampler::apply_mask(Row row, std::span<float> own) const {
+  const std::vector<uint32_t>& allowed = row.conditions().allowed;
   if (allowed.empty()) return;
   for (size_t token = own_tokens_.begin; token < own_tokens_.end; ++token) {
-    const bool is_allowed = token / 32 < allowed.size() && (allowed[token / 32] >> token % 32 & 1) != 0;
-    if (!is_allowed) own[token - own_tokens_.begin] = -kInfinity;
+    if (!allows(allowed, token)) own[token - own_tokens_.begin] = -kInfinity;
   }
 }
 
@@ -228,39 +231,39 @@ void Sampler::apply_mask(const SequenceStep& sequence, std::span<float> own) con
 void Sampler::exchange_proposals(const Step& step, std::span<float> logits,
                                  std::span<const std::span<const Candidate>> shortlists) {
   size_t per_member = 0;
-  for (const SequenceStep& sequence : step.sequences) per_member += proposal_count(sequence);
+  for (const SequenceStep& sequence : step.sequences) per_member += sequence.sample_count() * proposal_count(sequence);
   proposals_.resize(team_.size() * per_member);
-  size_t row = 0, next = member_ * per_member;
-  for (const SequenceStep& sequence : step.sequences) {
-    const std::span proposals = std::span(proposals_).subspan(next, proposal_count(sequence));
-    if (!proposals.empty() && !shortlists.empty() && !shortlists[row].empty()) {
-      propose_from(sequence, shortlists[row], proposals);
-    } else if (sequence.output == Output::sample) {
-      const auto own = logits.subspan(row * own_tokens_.size(), own_tokens_.size());
-      apply_mask(sequence, own);
-      apply_bias_and_penalties(sequence, own);
-      if (!proposals.empty()) propose(sequence, own, proposals);
+  size_t next = member_ * per_member;
+  for_each_row(step, [&](Row row, size_t index) {
+    const std::span proposals = std::span(proposals_).subspan(next, proposal_count(row.sequence));
+    if (!proposals.empty() && !shortlists.empty() && !shortlists[index].empty()) {
+      propose_from(row, shortlists[index], proposals);
+    } else if (row.sequence.output != Output::logits) {
+      const auto own = logits.subspan(index * own_tokens_.size(), own_tokens_.size());
+      apply_mask(row, own);
+      apply_bias_and_penalties(row, own);
+      if (!proposals.empty()) propose(row, own, proposals);
     }
     next += proposals.size();
-    row += sequence.output_rows();
-  }
+  });
   if (per_member == 0) return;
   for (size_t i = 0; i <= team_.size(); ++i) proposal_offsets_[i] = i * per_member * sizeof(Candidate);
   group_.all_gather(team_, std::as_writable_bytes(std::span(proposals_)), proposal_offsets_);
 }
 
-void Sampler::apply_bias_and_penalties(const SequenceStep& sequence, std::span<float> own) {
-  const Sampling& sampling = sequence.sampling;
+void Sampler::apply_bias_and_penalties(Row row, std::span<float> own) {
+  const Sampling& sampling = row.sequence.sampling;
+  const auto& [history, generated_from, allowed] = row.conditions();
   for (const auto& [token, bias] : sampling.logit_bias) {
     if (own_tokens_.contains(token)) own[token - own_tokens_.begin] += bias;
   }
   // An occurrence counts one in the prompt's half and two for each time generated.
-  for (size_t i = 0; i < sequence.history.size(); ++i) {
-    if (!own_tokens_.contains(sequence.history[i])) continue;
-    uint32_t& occurrences = occurrences_[sequence.history[i] - own_tokens_.begin];
-    occurrences = i < sequence.generated_from ? occurrences | 1 : occurrences + 2;
+  for (size_t i = 0; i < history.size(); ++i) {
+    if (!own_tokens_.contains(history[i])) continue;
+    uint32_t& occurrences = occurrences_[history[i] - own_tokens_.begin];
+    occurrences = i < generated_from ? occurrences | 1 : occurrences + 2;
   }
-  for (const TokenId token : sequence.history) {
+  for (const TokenId token : history) {
     if (!own_tokens_.contains(token)) continue;
     const uint32_t occurrences = std::exchange(occurrences_[token - own_tokens_.begin], 0);
     if (occurrences == 0) continue;
@@ -272,11 +275,11 @@ void Sampler::apply_bias_and_penalties(const SequenceStep& sequence, std::span<f
   }
 }
 
-void Sampler::propose(const SequenceStep& sequence, std::span<const float> own, std::span<Candidate> proposals) {
-  if (proposes_the_best(sequence.sampling)) {
+void Sampler::propose(Row row, std::span<const float> own, std::span<Candidate> proposals) {
+  if (proposes_the_best(row.sequence.sampling)) {
     return select_best(own, own_tokens_.begin, proposals);
   }
-  Draw draw(sequence);
+  Draw draw(row);
   for (size_t i = 0; i < own.size(); ++i) draw.offer(own[i], static_cast<TokenId>(own_tokens_.begin + i));
   proposals[0] = draw.best();
 }
@@ -286,9 +289,9 @@ void Sampler::gather_row(std::span<const float> own, std::span<float> row) {
   group_.all_gather(team_, std::as_writable_bytes(row), row_offsets_);
 }
 
-TokenId Sampler::choose(const SequenceStep& sequence, std::span<const float> own, size_t first_proposal) {
+TokenId Sampler::choose(Row row, std::span<const float> own, size_t first_proposal) {
   candidates_.clear();
-  if (const size_t count = proposal_count(sequence); count != 0) {
+  if (const size_t count = proposal_count(row.sequence); count != 0) {
     for (size_t member = 0; member < team_.size(); ++member) {
       const Candidate* first = &proposals_[member * (proposals_.size() / team_.size()) + first_proposal];
       candidates_.insert(candidates_.end(), first, first + count);
@@ -302,7 +305,7 @@ TokenId Sampler::choose(const SequenceStep& sequence, std::span<const float> own
                                                   : Candidate{logit, static_cast<TokenId>(i)});
     }
   }
-  if (has_filters(sequence.sampling)) return filter_and_draw(sequence, candidates_);
+  if (has_filters(row.sequence.sampling)) return filter_and_draw(row, candidates_);
   return std::ranges::min_element(candidates_, is_better)->token;
 }
 

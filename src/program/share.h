@@ -22,6 +22,9 @@ enum class ExpertPlacement : uint8_t {
 // part repeated. A GPU still hands them to the host and back, unless told not to.
 enum class Peers : uint8_t { present, absent, absent_without_hand_offs };
 
+// What proposes tokens on the last stage, split over its team as the model is.
+enum class DrafterKind : uint8_t { none, prediction_head, draft_model };
+
 // One rank's part of a model. The default is the whole width on one rank.
 struct Share {
   size_t rank = 0;
@@ -34,9 +37,10 @@ struct Share {
   // member alone makes discrete choices, and shares them.
   bool team_rounds_alike = true;
   Peers peers = Peers::present;
+  DrafterKind drafter = DrafterKind::none;
 
   void fields(auto& visit) {
-    visit(rank, layers, team, proportions, previous_team, next_team, experts, team_rounds_alike, peers);
+    visit(rank, layers, team, proportions, previous_team, next_team, experts, team_rounds_alike, peers, drafter);
   }
 
   size_t member() const { return rank - team.begin; }

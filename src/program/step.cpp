@@ -19,7 +19,26 @@ void check_sampling(const Sampling& sampling) {
   }
 }
 
+// Recurrent layers take guesses only in their kernels for a few tokens.
+void check_guesses(const SequenceStep& sequence, ProgramPart part) {
+  const size_t tokens = sequence.tokens.size();
+  const bool needs_certain_token = part == ProgramPart::model || sequence.output == Output::checks;
+  if (sequence.guesses != 0 &&
+      (sequence.guesses + (needs_certain_token ? 1U : 0U) > tokens || tokens > kMostGuesses + 2)) {
+    fail("a step has {} guesses among the {} tokens of a sequence", sequence.guesses, tokens);
+  }
+  const size_t samples = sequence.sample_count();
+  if (!sequence.conditions.empty() && sequence.conditions.size() != samples) {
+    fail("a step has conditions for {} samples of a sequence; expected {}", sequence.conditions.size(), samples);
+  }
+  if (sequence.wanted_drafts != 0 && samples == 0) fail("a step wants drafts after no sample");
+}
+
 }  // namespace
+
+size_t count_right(std::span<const TokenId> guesses, std::span<const TokenId> samples) {
+  return std::ranges::mismatch(guesses, samples.first(samples.size() - 1)).in1 - guesses.begin();
+}
 
 void StepLimits::check(const Step& step) const {
   const auto require = [](std::string_view what, size_t found, size_t most) {
@@ -46,17 +65,25 @@ void StepLimits::check(const Step& step) const {
       require_block(std::get<ImportBlock>(command).store, std::get<ImportBlock>(command).index);
     }
   }
-  size_t token_count = 0, output_count = 0;
+  require("kept guesses for a batch of", step.kept_guesses.size(), sequences);
+  for (const KeptGuesses& kept : step.kept_guesses) {
+    require("sequence", kept.sequence, sequences - 1);
+    require("a guess count of", kept.count, guesses);
+  }
+  size_t token_count = 0, output_count = 0, draft_count = 0;
   for (const SequenceStep& each : step.sequences) {
     if (each.tokens.empty()) fail("a step has no tokens for sequence {}", each.sequence);
     require("sequence", each.sequence, sequences - 1);
-    require("a context of", each.position + each.tokens.size(), context);
+    require("a context of", each.position + each.tokens.size() + each.wanted_drafts, context);
+    require("a guess count of", std::max(each.guesses, each.wanted_drafts), guesses);
+    check_guesses(each, step.part);
+    draft_count += each.wanted_drafts;
     check_sampling(each.sampling);
     token_count += each.tokens.size();
     output_count += each.output_rows();
   }
   require("a batch of", step.sequences.size(), sequences);
-  require("a token count of", token_count, tokens);
+  require("a token count of", std::max(token_count, draft_count), tokens);
   require("an output count of", output_count, output_rows);
 }
 

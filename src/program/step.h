@@ -1,9 +1,10 @@
-// What the head tells the ranks to do. Prefill, decode and batches of both are all Steps.
+// What the head tells the ranks to do. Prefill, decode, checking guesses and batches of those are all Steps.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <utility>
 #include <variant>
@@ -22,6 +23,8 @@ inline constexpr TokenId kPreviousSample = -1;
 inline constexpr TokenId kNoToken = -2;
 
 inline constexpr size_t kPageTokens = 64;
+// For one sequence in one Step.
+inline constexpr size_t kMostGuesses = 15;
 
 // Full-attention layers keep every page of a sequence. Sliding-window layers have their own pages, which the head
 // takes back as they leave the window.
@@ -106,7 +109,23 @@ enum class Output : uint8_t {
   none,
   sample,  // A token, from the last row.
   logits,  // The whole of every row.
+  checks,  // A token from the row before the guesses, and from each of theirs.
 };
+
+// What one sample depends on, besides its logits and the Sampling.
+struct Conditions {
+  // What the penalties see: tokens of the prompt, and from index `generated_from` those generated.
+  std::vector<TokenId> history;
+  uint32_t generated_from = 0;
+  // Token t may be sampled if bit t % 32 of word t / 32 is set. Empty allows all.
+  std::vector<uint32_t> allowed;
+
+  void fields(auto& visit) { visit(history, generated_from, allowed); }
+};
+
+inline bool allows(std::span<const uint32_t> mask, size_t token) {
+  return mask.empty() || (token / 32 < mask.size() && (mask[token / 32] >> token % 32 & 1) != 0);
+}
 
 struct SequenceStep {
   SequenceId sequence = 0;
@@ -116,26 +135,52 @@ struct SequenceStep {
   std::vector<TokenId> tokens;
   Output output = Output::none;
   Sampling sampling;
-  // What the penalties see: tokens of the prompt, and from index `generated_from` those generated.
-  std::vector<TokenId> history;
-  uint32_t generated_from = 0;
-  // Token t may be sampled if bit t % 32 of word t / 32 is set. Empty allows all.
-  std::vector<uint32_t> allowed;
+  std::vector<Conditions> conditions;  // One for each sample, or none.
   bool wants_logprobs = false;
   uint32_t top_logprobs = 0;
+  // So many of the last tokens are guesses. They enter the pages like any others, but recurrent state ends before them.
+  uint32_t guesses = 0;
+  // For a drafter: how many tokens to propose after the sample or, where there is no sample, the token that follows.
+  uint32_t wanted_drafts = 0;
+  TokenId next_token = 0;
+  // A prediction head's tokens stand one place ahead of their positions, and so must the noise of its draws.
+  uint32_t lead = 0;
 
   void fields(auto& visit) {
-    visit(sequence, position, tokens, output, sampling, history, generated_from, allowed, wants_logprobs, top_logprobs);
+    visit(sequence, position, tokens, output, sampling, conditions, wants_logprobs, top_logprobs, guesses,
+          wanted_drafts, next_token);
   }
 
-  size_t output_rows() const { return output == Output::none ? 0 : output == Output::sample ? 1 : tokens.size(); }
+  size_t certain_tokens() const { return tokens.size() - guesses; }
+  size_t sample_count() const { return output == Output::sample ? 1 : output == Output::checks ? 1 + guesses : 0; }
+  size_t output_rows() const { return output == Output::logits ? tokens.size() : sample_count(); }
 };
 
-struct Step {
-  std::vector<CacheCommand> cache_commands;  // Carried out first, in order.
-  std::vector<SequenceStep> sequences;       // Perhaps none, and each at most once; their rows follow one another.
+// How many of the `guesses` that were checked are right. The sample of that index follows them, and later ones are
+// void.
+size_t count_right(std::span<const TokenId> guesses, std::span<const TokenId> samples);
 
-  void fields(auto& visit) { visit(cache_commands, sequences); }
+// Moves the sequence's recurrent state on over the first `count` guesses of its latest Step.
+struct KeptGuesses {
+  SequenceId sequence = 0;
+  uint32_t count = 0;
+
+  void fields(auto& visit) { visit(sequence, count); }
+};
+
+// Which operations of a Program a Step runs. Both parts keep their caches in the same blocks.
+enum class ProgramPart : uint8_t { model, drafter };
+inline constexpr size_t kProgramParts = 2;
+
+struct Step {
+  std::vector<CacheCommand> cache_commands;  // Carried out in order, before the sequences run.
+  std::vector<SequenceStep> sequences;       // Perhaps none, and each at most once; their rows follow one another.
+  std::vector<KeptGuesses> kept_guesses;     // Carried out before all else.
+  // These are set only in the Steps that a rank gives its own drafter.
+  ProgramPart part = ProgramPart::model;
+  std::vector<float> rows;  // For op::ImportRows.
+
+  void fields(auto& visit) { visit(cache_commands, sequences, kept_guesses); }
 };
 
 // Natural logarithms of the model's own probabilities: before the mask and all of Sampling.
@@ -147,15 +192,19 @@ struct Logprobs {
 };
 
 struct StepResult {
-  std::vector<TokenId> samples;    // One for each sequence with Output::sample.
+  std::vector<TokenId> samples;    // The sample_count() of each sequence.
   std::vector<float> logits;       // [rows][vocabulary] of the sequences with Output::logits.
   std::vector<Logprobs> logprobs;  // One for each sample whose sequence wants them.
   // From a back end, one for each ExportBlock. At the head, [ranks][ExportBlocks].
   std::vector<std::string> blocks;
+  std::vector<TokenId> drafts;  // The wanted_drafts of each sequence.
+  // What the rank that answers the head took for the model's part and for the drafter's.
+  float model_s = 0, drafter_s = 0;
+  std::vector<float> rows;  // From op::ExportRows. They stay on their rank.
 
-  void fields(auto& visit) { visit(samples, logits, logprobs, blocks); }
+  void fields(auto& visit) { visit(samples, logits, logprobs, blocks, drafts, model_s, drafter_s); }
 
-  void clear() { samples.clear(), logits.clear(), logprobs.clear(), blocks.clear(); }
+  void clear() { samples.clear(), logits.clear(), logprobs.clear(), blocks.clear(), drafts.clear(), rows.clear(); }
 };
 
 // What a back end reserves room for, once.
@@ -165,8 +214,9 @@ struct StepLimits {
   size_t context = 0;  // Tokens in one sequence.
   std::array<size_t, kPagePools> pages{};
   size_t snapshots = 0;  // Slots of state beyond those of the sequences.
+  size_t guesses = 0;    // Of one sequence in one Step, and likewise its drafts.
 
-  void fields(auto& visit) { visit(tokens, output_rows, sequences, context, pages, snapshots); }
+  void fields(auto& visit) { visit(tokens, output_rows, sequences, context, pages, snapshots, guesses); }
 
   size_t slots() const { return sequences + snapshots; }
   size_t blocks(Store store) const { return store == Store::states ? slots() : pages[static_cast<size_t>(store)]; }

@@ -52,15 +52,24 @@ bool GrammarConstraint::fill_mask(std::span<uint32_t> mask) {
     std::ranges::copy(*found, mask.begin());
     return true;
   }
-  if (!matcher_->may_end()) fail("no token of this model can continue the reply in the required form");
+  if (!matcher_->may_end()) return true;  // A dead end fails the request only if no guess has led to it.
   whole_length_ = accepted_;
   return false;
 }
 
 void GrammarConstraint::accept(TokenId token) {
-  if (ends_after(accepted_)) return;
-  if (!matcher_->accept(token)) fail("token {} was sampled although the required form forbids it", token);
+  if (!ends_after(accepted_) && !matcher_->accept(token)) {
+    fail("token {} was sampled although the required form forbids it", token);
+  }
   ++accepted_;
+}
+
+void GrammarConstraint::roll_back(size_t count) {
+  const size_t matched = std::min<size_t>(accepted_, whole_length_);
+  accepted_ -= count;
+  if (accepted_ >= matched) return;
+  matcher_->roll_back(matched - accepted_);
+  whole_length_ = SIZE_MAX;
 }
 
 }  // namespace yoke::server

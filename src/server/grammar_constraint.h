@@ -17,6 +17,7 @@ class GrammarConstraint final : public Constraint {
 
   bool fill_mask(std::span<uint32_t> mask) override;
   void accept(TokenId token) override;
+  void roll_back(size_t count) override;
 
   // For a model without a stop token: whether the reply was whole with so many tokens, so that the next one stands
   // for that token. Safe from any thread.

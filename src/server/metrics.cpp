@@ -29,6 +29,8 @@ std::string render_engine(const Counters& engine, bool is_up) {
       {"cached_tokens_total", engine.cached_tokens, "Prompt tokens found in the prefix cache."},
       {"prefilled_tokens_total", engine.prefilled_tokens, "Prompt tokens computed, also after a pre-emption."},
       {"generated_tokens_total", engine.generated_tokens, "Tokens sampled."},
+      {"guessed_tokens_total", engine.guesses.checked, "Guesses that were checked."},
+      {"accepted_tokens_total", engine.guesses.right, "Guesses that were right, and so saved a step each."},
       {"steps_total", engine.steps, "Steps sent to the nodes."},
       {"preemptions_total", engine.preemptions, "Running requests put back in the queue for lack of memory."},
       {"cache_evictions_total", engine.evictions, "Prefixes dropped from memory."},

@@ -132,6 +132,7 @@ class Steering final : public Constraint {
   }
 
   void accept(TokenId /*token*/) override { ++next_; }
+  void roll_back(size_t count) override { next_ -= count; }
 
  private:
   std::vector<TokenId> tokens_;

@@ -97,6 +97,18 @@ def test_every_format(gpu, models, assert_precise, name, quantization):
         assert_close(logits(models[name], *flags, "--device", "cuda", "--prefill-step-size", chunk), expected)
 
 
+@pytest.mark.parametrize("layout", ["--nodes 1", "--nodes 2 --tensor", "--nodes 2 --pipeline"])
+@pytest.mark.parametrize(("name", "source"), [*((name, "draft") for name in CONFIGS), ("hybrid", "mtp")])
+def test_guesses_are_made_and_checked_as_on_the_cpu(gpu, models, name, source, layout):
+    few = ",".join(f"{token}=50" for token in (40, 41, 42))  # So that a random drafter is often right.
+    command = ["generate", "--model", models[name], "--random-weights", "--prompt", "x" * 50, "--logit-bias", few]
+    command += ["--max-tokens", 90, "--temp", 1, "--seed", 1, "--num-draft-tokens", 3, *layout.split(), "--threads", 2]
+    command += ["--speculate", "mtp"] if source == "mtp" else ["--draft-model", models["hybrid"]]
+    on_cpu, on_gpu = (json_of(*command, "--precise", "--device", device) for device in ("cpu", "cuda"))
+    assert (on_gpu["tokens"], on_gpu["accepted_tokens"]) == (on_cpu["tokens"], on_cpu["accepted_tokens"])
+    assert json_of(*command, "--device", "cuda")["accepted_tokens"] > on_cpu["accepted_tokens"] / 2 > 0
+
+
 @pytest.mark.parametrize("layout", ["--tensor", "--pipeline"])
 @pytest.mark.parametrize(("devices", "way"), [("cuda", ""), ("cuda", "flags"), ("cuda,cpu", ""), ("cpu,cuda", "")])
 @pytest.mark.parametrize("name", CONFIGS)

@@ -151,9 +151,13 @@ void run(Machine& m, const op::Convolution& convolution) {
 void run(Machine& m, const op::DeltaRule& rule) {
   const size_t heads = m[rule.a].columns, keys = rule.key_dim, values = rule.value_dim;
   const size_t key_width = (m[rule.qkv].columns - heads * values) / 2;
+  std::map<SequenceId, std::vector<std::vector<double>>> guessed;
   for (size_t row = 0; row < m.tokens.size(); ++row) {
-    std::vector<double>& states = m.delta_states[m.tokens[row].sequence][rule.out];
-    if (m.tokens[row].position == 0) states.assign(heads * keys * values, 0);
+    const Token& token = m.tokens[row];
+    std::vector<double>& certain = m.delta_states[token.sequence][rule.out];
+    if (token.position == 0) certain.assign(heads * keys * values, 0);
+    auto& chain = guessed[token.sequence];
+    std::vector<double>& states = token.is_guess ? chain.emplace_back(chain.empty() ? certain : chain.back()) : certain;
     for (size_t head = 0; head < heads; ++head) {
       const size_t first = (head + rule.head_offset) / rule.heads_per_key * keys;
       const auto q = m[rule.qkv][row].subspan(first, keys), k = m[rule.qkv][row].subspan(key_width + first, keys);
@@ -172,6 +176,8 @@ void run(Machine& m, const op::DeltaRule& rule) {
       }
     }
   }
+  if (m.step.part != ProgramPart::model) return;
+  for (auto& [sequence, chain] : guessed) m.guessed_states[sequence][rule.out] = std::move(chain);
 }
 
 void run(Machine& m, const op::Route& route) {
@@ -272,5 +278,9 @@ void run(Machine& m, const op::Receive& receive) {
   const auto bytes = std::as_writable_bytes(std::span(m[receive.out].values));
   if (!bytes.empty()) m.group.wait(m.group.start_receive(receive.rank, Lane::activations, bytes));
 }
+
+void run(Machine& m, const op::ExportRows& rows) { m.result.rows = m[rows.in].values; }
+
+void run(Machine& m, const op::ImportRows& rows) { m[rows.out].values = m.step.rows; }
 
 }  // namespace yoke::oracle

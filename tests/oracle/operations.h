@@ -24,7 +24,7 @@ struct Token {
   TokenId id;
   SequenceId sequence;
   size_t position;
-  bool wants_output;
+  bool wants_output, is_guess;
 };
 
 // A Program's weights and state, and the Step that it is running.
@@ -38,6 +38,8 @@ struct Machine {
   std::map<SequenceId, std::map<Value, std::vector<std::vector<float>>>> states;
   // Likewise, the states of the delta rule: [heads][key_dim][value_dim].
   std::map<SequenceId, std::map<Value, std::vector<double>>> delta_states;
+  // And those after each guess of the sequence's latest Step, for the model's part.
+  std::map<SequenceId, std::map<Value, std::vector<std::vector<double>>>> guessed_states;
 
   Step step;
   std::vector<Token> tokens;
@@ -72,5 +74,7 @@ void run(Machine& m, const op::AllSum& sum);
 void run(Machine& m, const op::AllGather& gather);
 void run(Machine& m, const op::Send& send);
 void run(Machine& m, const op::Receive& receive);
+void run(Machine& m, const op::ExportRows& rows);
+void run(Machine& m, const op::ImportRows& rows);
 
 }  // namespace yoke::oracle

@@ -28,8 +28,13 @@ class OracleBackend final : public Backend {
 
   void run(const Step& step, StepResult& result) override {
     begin(step);
+    for (const auto [sequence, count] : step.kept_guesses) {
+      for (const auto& [value, chain] : machine_.guessed_states[sequence]) {
+        if (count != 0) machine_.delta_states[sequence][value] = chain.at(count - 1);
+      }
+    }
     pages_.before_step();
-    for (const Operation& operation : machine_.program.operations) {
+    for (const Operation& operation : machine_.program.operations_of(step.part)) {
       std::visit([this](const auto& each) { oracle::run(machine_, each); }, operation);
     }
     pages_.after_step();
@@ -44,9 +49,11 @@ class OracleBackend final : public Backend {
     size_t outputs = 0;
     for (const SequenceStep& sequence : step.sequences) {
       for (size_t i = 0; i < sequence.tokens.size(); ++i) {
-        const bool is_last = i + 1 == sequence.tokens.size();
-        const bool is_wanted = sequence.output == Output::logits || (sequence.output == Output::sample && is_last);
-        machine_.tokens.push_back({sequence.tokens[i], sequence.sequence, sequence.position + i, is_wanted});
+        const size_t later = sequence.tokens.size() - 1 - i;
+        const bool is_wanted = sequence.output == Output::logits || (sequence.output == Output::sample && later == 0) ||
+                               (sequence.output == Output::checks && later <= sequence.guesses);
+        machine_.tokens.push_back(
+            {sequence.tokens[i], sequence.sequence, sequence.position + i, is_wanted, later < sequence.guesses});
         outputs += is_wanted ? 1 : 0;
       }
     }

@@ -22,7 +22,10 @@ void PageMirror::before_step() {
 
 void PageMirror::after_step() {
   for (const Token& token : m_.tokens) {
-    for (const auto& [value, pool] : pools_) {
+    for (const Operation& operation : m_.program.operations_of(m_.step.part)) {
+      const auto* attention = std::get_if<op::Attention>(&operation);
+      if (attention == nullptr) continue;
+      const auto [value, pool] = *pools_.find(attention->out);
       const auto& table = tables_[token.sequence];
       const auto entry = table.find({pool, token.position / kPageTokens});
       if (entry == table.end()) continue;

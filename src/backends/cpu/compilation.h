@@ -28,6 +28,7 @@ struct Compilation {
   Schedule schedule;
   Batch batch;
   std::map<RotationId, Buffer*> rotation_tables;
+  ProgramPart part = ProgramPart::model;  // Being compiled.
 
   size_t most_rows(Rows rows) const {
     return rows == Rows::tokens ? options.limits.tokens : options.limits.output_rows;
@@ -65,5 +66,7 @@ void compile(Compilation& c, const op::AllSum& sum);
 void compile(Compilation& c, const op::AllGather& gather);
 void compile(Compilation& c, const op::Send& send);
 void compile(Compilation& c, const op::Receive& receive);
+void compile(Compilation& c, const op::ExportRows& rows);
+void compile(Compilation& c, const op::ImportRows& rows);
 
 }  // namespace yoke::cpu

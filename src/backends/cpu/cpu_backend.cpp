@@ -32,13 +32,15 @@ namespace {
 
 // Neighbouring products of one input share its preparation and one phase. A router has a phase to itself: the order of
 // a product's sums depends on its neighbours, which differ between ranks, and all ranks must pick the same experts.
-void compile_operations(Compilation& c) {
+void compile_part(Compilation& c, ProgramPart part) {
+  c.part = part;
+  c.rotation_tables.clear();
   std::vector<op::Linear> linears;
   const auto flush = [&] {
     if (!linears.empty()) compile(c, linears);
     linears.clear();
   };
-  for (const Operation& operation : c.program.operations) {
+  for (const Operation& operation : c.program.operations_of(part)) {
     std::visit(
         [&]<class Op>(const Op& each) {
           if constexpr (std::is_same_v<Op, op::Linear>) {
@@ -54,6 +56,7 @@ void compile_operations(Compilation& c) {
         operation);
   }
   flush();
+  c.schedule.end_part(part);
 }
 
 class CpuBackend final : public Backend {
@@ -64,7 +67,7 @@ class CpuBackend final : public Backend {
         work_([this](size_t thread) { work(thread); }),
         fewest_to_halve_(fewest_tokens_to_halve(program)),
         halves_{Batch(options.limits), Batch(options.limits)} {
-    compile_operations(compiled_);
+    for (const ProgramPart part : kBothParts) compile_part(compiled_, part);
     compiled_.pages.allocate();
     compiled_.schedule.allocate(options.threads, options.limits.tokens >= fewest_to_halve_);
   }
@@ -80,7 +83,7 @@ class CpuBackend final : public Backend {
     result.clear();
     compiled_.pages.prepare(step, result);
     compiled_.batch.begin(step, result);
-    is_halved_ = compiled_.batch.rows.size() >= fewest_to_halve_;
+    is_halved_ = compiled_.batch.rows.size() >= fewest_to_halve_ && step.part == ProgramPart::model;
     compiled_.exchanger.set_overlapping(is_halved_);
     if (is_halved_) {
       half_steps_ = halve(step);
@@ -91,6 +94,7 @@ class CpuBackend final : public Backend {
 
  private:
   void work(size_t thread) {
+    compiled_.schedule.keep_guesses(*compiled_.batch.step, compiled_.pool, thread);
     compiled_.pages.move_bytes(*compiled_.batch.step, *compiled_.batch.result, thread, compiled_.pool.size());
     compiled_.pool.barrier(thread);
     if (!is_halved_) return compiled_.schedule.run(compiled_.batch, compiled_.pool, thread);

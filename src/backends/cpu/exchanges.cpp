@@ -1,4 +1,4 @@
-// The operations that talk to other ranks.
+// The operations that talk to other ranks, or to the back end's caller.
 #include <algorithm>
 #include <memory>
 
@@ -64,6 +64,18 @@ void compile(Compilation& c, const op::Receive& receive) {
   c.schedule.add_lone_task(Rows::tokens, {c[receive.out]}, [&c, receive] {
     c.group.wait(c.group.start_receive(receive.rank, Lane::activations, std::as_writable_bytes(whole(c, receive.out))));
   });
+}
+
+void compile(Compilation& c, const op::ExportRows& rows) {
+  c.schedule.add_lone_task(c.program[rows.in].rows, {c[rows.in]}, [&c, rows] {
+    const std::span<const float> values = whole(c, rows.in);
+    c.batch.result->rows.insert(c.batch.result->rows.end(), values.begin(), values.end());
+  });
+}
+
+void compile(Compilation& c, const op::ImportRows& rows) {
+  c.schedule.add_lone_task(Rows::tokens, {c[rows.out]},
+                           [&c, rows] { std::ranges::copy(c.batch.step->rows, c[rows.out]->row(0)); });
 }
 
 void compile(Compilation& c, const op::Sample& sample) {

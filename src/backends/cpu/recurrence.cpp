@@ -1,4 +1,5 @@
-// The operations that carry state from token to token.
+// The operations that carry state from token to token. The state stops before a Step's guesses, whose inputs are logged
+// so that it can later be moved on over those that were right.
 #include <algorithm>
 #include <cmath>
 #include <memory>
@@ -8,6 +9,25 @@
 namespace yoke::cpu {
 namespace {
 
+// A drafter's guesses are never kept, so it has no log.
+class GuessLog {
+ public:
+  GuessLog(const Compilation& c, size_t width)
+      : width_(width),
+        rows_(c.part == ProgramPart::model ? c.options.limits.guesses : 0),
+        memory_(c.options.limits.sequences * rows_ * width * sizeof(float)) {}
+
+  bool is_kept() const { return rows_ != 0; }
+  size_t width() const { return width_; }
+  float* row(SequenceId sequence, size_t guess) const {
+    return reinterpret_cast<float*>(memory_.data()) + (sequence * rows_ + guess) * width_;
+  }
+
+ private:
+  size_t width_, rows_;
+  Mapping memory_;
+};
+
 class ConvolutionLayer {
  public:
   ConvolutionLayer(Compilation& c, const op::Convolution& op)
@@ -15,45 +35,72 @@ class ConvolutionLayer {
         op_(op),
         width_(c.program[op.in].width),
         taps_(op.length * width_),
-        history_(c.pages.reserve(Store::states, (op.length - 1) * width_ * sizeof(float))) {
+        history_(c.pages.reserve(Store::states, (op.length - 1) * width_ * sizeof(float))),
+        log_(c, width_) {
     for (size_t i = 0; i < taps_.size(); ++i) taps_[i % op.length * width_ + i / op.length] = c[op.taps][i];
     c.schedule.require_scratch(op.length * sizeof(const float*));
   }
 
+  bool keeps_guesses() const { return log_.is_kept(); }
+
   // Each thread takes some of the columns through every token.
-  void run(const Worker& worker) {
-    constexpr size_t kUnit = kCacheLine / sizeof(float);
-    const Range lines = even_piece(divide_up(width_, kUnit), worker.index, worker.pool.size());
-    const Range own{lines.begin * kUnit, std::min(lines.end * kUnit, width_)};
-    if (lines.empty()) return;
-    auto* inputs = reinterpret_cast<const float**>(worker.scratch);
-    const size_t kept = op_.length - 1;
+  void run(const Worker& worker) const {
+    const Range own = columns_of(worker);
+    if (own.empty()) return;
+    auto* taken = reinterpret_cast<const float**>(worker.scratch);
     size_t first_row = 0;
     for (const SequenceStep& sequence : c_.batch.step->sequences) {
-      auto* history = reinterpret_cast<float*>(c_.pages.state(history_, sequence.sequence));
-      // The kept inputs, and then the new ones.
-      const auto input = [&](size_t index) {
-        float* row = index < kept ? history + index * width_ : c_[op_.in]->row(first_row + index - kept);
-        return row + own.begin;
-      };
-      const size_t tokens = sequence.tokens.size();
-      for (size_t i = 0; i < kept && sequence.position == 0; ++i) std::fill_n(input(i), own.size(), 0);
-      for (size_t t = 0; t < tokens; ++t) {
-        for (size_t j = 0; j < op_.length; ++j) inputs[j] = input(t + j);
-        c_.kernels.convolve(inputs, &taps_[own.begin], width_, op_.length, own.size(),
+      const Inputs inputs = inputs_of(sequence.sequence, c_[op_.in]->row(first_row), own);
+      for (size_t i = 0; i < inputs.kept && sequence.position == 0; ++i) std::fill_n(inputs[i], own.size(), 0);
+      for (size_t t = 0; t < sequence.tokens.size(); ++t) {
+        for (size_t j = 0; j < op_.length; ++j) taken[j] = inputs[t + j];
+        c_.kernels.convolve(taken, &taps_[own.begin], width_, op_.length, own.size(),
                             c_[op_.out]->row(first_row + t) + own.begin);
       }
-      for (size_t i = 0; i < kept; ++i) std::copy_n(input(tokens + i), own.size(), input(i));
-      first_row += tokens;
+      for (size_t i = 0; i < sequence.guesses && log_.is_kept(); ++i) {
+        std::copy_n(inputs[inputs.kept + sequence.certain_tokens() + i], own.size(),
+                    log_.row(sequence.sequence, i) + own.begin);
+      }
+      inputs.move_on(sequence.certain_tokens());
+      first_row += sequence.tokens.size();
     }
   }
 
+  void keep(KeptGuesses kept, const Worker& worker) const {
+    inputs_of(kept.sequence, log_.row(kept.sequence, 0), columns_of(worker)).move_on(kept.count);
+  }
+
  private:
+  // Some columns of a sequence's kept inputs, and then of its new ones.
+  struct Inputs {
+    float *history, *added;
+    size_t kept, stride, columns;
+
+    float* operator[](size_t index) const {
+      return index < kept ? history + index * stride : added + (index - kept) * stride;
+    }
+    void move_on(size_t tokens) const {
+      for (size_t i = 0; i < kept && tokens != 0; ++i) std::copy_n((*this)[tokens + i], columns, (*this)[i]);
+    }
+  };
+
+  Inputs inputs_of(SequenceId sequence, float* added, Range own) const {
+    auto* history = reinterpret_cast<float*>(c_.pages.state(history_, sequence));
+    return {history + own.begin, added + own.begin, op_.length - 1, width_, own.size()};
+  }
+
+  Range columns_of(const Worker& worker) const {
+    constexpr size_t kUnit = kCacheLine / sizeof(float);
+    const Range lines = even_piece(divide_up(width_, kUnit), worker.index, worker.pool.size());
+    return {std::min(lines.begin * kUnit, width_), std::min(lines.end * kUnit, width_)};
+  }
+
   const Compilation& c_;
   op::Convolution op_;
   size_t width_;
   std::vector<float> taps_;    // [length][width]
   PageStore::Region history_;  // [length - 1][width]
+  GuessLog log_;
 };
 
 class DeltaLayer {
@@ -65,9 +112,13 @@ class DeltaLayer {
         key_width_(divide_up(op.head_offset + heads_, op.heads_per_key) * op.key_dim),
         strip_columns_(kTilePanels * c.kernels.lanes),
         strips_(divide_up(op.value_dim, strip_columns_)),
-        prepared_(c.schedule.new_buffer(c.most_rows(Rows::tokens), (2 * key_width_ + 2 * heads_) * sizeof(float))),
-        state_(c.pages.reserve(Store::states, heads_ * strips_ * strip_bytes())) {}
+        prepared_(c.schedule.new_buffer(c.most_rows(Rows::tokens), prepared_width() * sizeof(float))),
+        state_(c.pages.reserve(Store::states, heads_ * strips_ * strip_bytes())),
+        log_(c, prepared_width() + value_width()) {
+    c.schedule.require_scratch(std::max(strip_bytes(), value_width() * sizeof(float)));
+  }
 
+  bool keeps_guesses() const { return log_.is_kept(); }
   Buffer* prepared() const { return &prepared_; }
 
   void prepare_row(size_t row) const {
@@ -84,39 +135,85 @@ class DeltaLayer {
       out[2 * (key_width_ + head)] = std::exp(-std::exp(c_[op_.log_rate][head]) * softplus);
       out[2 * (key_width_ + head) + 1] = 1 / (1 + std::exp(-c_[op_.b]->row(row)[head]));
     }
+    log_if_guessed(row);
   }
 
   void run(const Worker& worker) const {
     const Range own = even_piece(heads_ * strips_, worker.index, worker.pool.size());
     size_t first_row = 0;
     for (const SequenceStep& sequence : c_.batch.step->sequences) {
-      for (size_t index = own.begin; index < own.end; ++index) run_strip(sequence, first_row, index);
+      const size_t certain = sequence.certain_tokens();
+      for (size_t index = own.begin; index < own.end; ++index) {
+        std::byte* state = state_of(sequence.sequence, index);
+        if (sequence.position == 0) std::fill_n(state, strip_bytes(), std::byte{0});
+        run_strip(state, index, rows_from(first_row), certain);
+        if (sequence.guesses == 0) continue;
+        std::copy_n(state, strip_bytes(), worker.scratch);
+        run_strip(worker.scratch, index, rows_from(first_row + certain), sequence.guesses);
+      }
       first_row += sequence.tokens.size();
     }
   }
 
- private:
-  size_t strip_bytes() const { return op_.key_dim * strip_columns_ * sizeof(float); }
+  void keep(KeptGuesses kept, const Worker& worker) const {
+    const Range own = even_piece(heads_ * strips_, worker.index, worker.pool.size());
+    const float* logged = log_.row(kept.sequence, 0);
+    const TokenRows rows{
+        logged, log_.width(), logged + prepared_width(), log_.width(), reinterpret_cast<float*>(worker.scratch),
+        0};  // The outputs are not needed again.
+    for (size_t index = own.begin; index < own.end; ++index) {
+      run_strip(state_of(kept.sequence, index), index, rows, kept.count);
+    }
+  }
 
-  void run_strip(const SequenceStep& sequence, size_t row, size_t index) const {
-    std::byte* state = c_.pages.state(state_, sequence.sequence) + index * strip_bytes();
-    if (sequence.position == 0) std::fill_n(state, strip_bytes(), std::byte{0});
+ private:
+  // Strides are in floats.
+  struct TokenRows {
+    const float* prepared;
+    size_t prepared_stride;
+    const float* values;
+    size_t values_stride;
+    float* out;
+    size_t out_stride;
+  };
+
+  size_t strip_bytes() const { return op_.key_dim * strip_columns_ * sizeof(float); }
+  size_t prepared_width() const { return 2 * key_width_ + 2 * heads_; }
+  size_t value_width() const { return heads_ * op_.value_dim; }
+  std::byte* state_of(SequenceId sequence, size_t strip) const {
+    return c_.pages.state(state_, sequence) + strip * strip_bytes();
+  }
+  TokenRows rows_from(size_t row) const {
+    return {prepared_.row(row),        prepared_width(),      c_[op_.qkv]->row(row) + 2 * key_width_,
+            c_.program[op_.qkv].width, c_[op_.out]->row(row), value_width()};
+  }
+
+  void log_if_guessed(size_t row) const {
+    const Batch::Row& token = c_.batch.rows[row];
+    const size_t first_guess = token.sequence->position + token.sequence->certain_tokens();
+    if (token.position < first_guess || !log_.is_kept()) return;
+    float* logged = log_.row(token.sequence->sequence, token.position - first_guess);
+    std::copy_n(rows_from(row).values, value_width(), std::copy_n(prepared_.row(row), prepared_width(), logged));
+  }
+
+  void run_strip(std::byte* state, size_t index, const TokenRows& rows, size_t tokens) const {
+    if (tokens == 0) return;
     const size_t head = index / strips_, first = index % strips_ * strip_columns_,
                  column = head * op_.value_dim + first;
-    const float* queries = prepared_.row(row) + (head + op_.head_offset) / op_.heads_per_key * op_.key_dim;
+    const float* queries = rows.prepared + (head + op_.head_offset) / op_.heads_per_key * op_.key_dim;
     c_.kernels.delta_strip({
         .state = reinterpret_cast<float*>(state),
         .key_dim = op_.key_dim,
         .columns = std::min(strip_columns_, op_.value_dim - first),
-        .tokens = sequence.tokens.size(),
+        .tokens = tokens,
         .queries = queries,
         .keys = queries + key_width_,
-        .gates = prepared_.row(row) + 2 * (key_width_ + head),
-        .prepared_stride = prepared_.row_bytes / sizeof(float),
-        .values = c_[op_.qkv]->row(row) + 2 * key_width_ + column,
-        .values_stride = c_.program[op_.qkv].width,
-        .out = c_[op_.out]->row(row) + column,
-        .out_stride = c_.program[op_.out].width,
+        .gates = rows.prepared + 2 * (key_width_ + head),
+        .prepared_stride = rows.prepared_stride,
+        .values = rows.values + column,
+        .values_stride = rows.values_stride,
+        .out = rows.out + column,
+        .out_stride = rows.out_stride,
     });
   }
 
@@ -125,7 +222,13 @@ class DeltaLayer {
   size_t heads_, key_width_, strip_columns_, strips_;
   Buffer& prepared_;  // For each token: the normalised queries and keys, then each head's decay and write strength.
   PageStore::Region state_;  // [heads][strips][key_dim][strip_columns]
+  GuessLog log_;             // The prepared row, and then the values.
 };
+
+void add_keeper(Compilation& c, const auto& layer) {
+  if (!layer->keeps_guesses()) return;
+  c.schedule.add_keeper([layer](KeptGuesses kept, const Worker& worker) { layer->keep(kept, worker); });
+}
 
 }  // namespace
 
@@ -133,6 +236,7 @@ void compile(Compilation& c, const op::Convolution& convolution) {
   const auto layer = std::make_shared<ConvolutionLayer>(c, convolution);
   c.schedule.add_pool_task(Rows::tokens, {c[convolution.in], c[convolution.out]},
                            [layer](const Worker& worker) { layer->run(worker); });
+  add_keeper(c, layer);
 }
 
 void compile(Compilation& c, const op::DeltaRule& rule) {
@@ -141,6 +245,7 @@ void compile(Compilation& c, const op::DeltaRule& rule) {
                           [layer](size_t row, const Worker&) { layer->prepare_row(row); });
   c.schedule.add_pool_task(Rows::tokens, {c[rule.qkv], layer->prepared(), c[rule.out]},
                            [layer](const Worker& worker) { layer->run(worker); });
+  add_keeper(c, layer);
 }
 
 }  // namespace yoke::cpu

@@ -42,6 +42,13 @@ void Schedule::add_exchange(Rows rows, const std::vector<Buffer*>& buffers, std:
   phases_.back().is_exchange = true;
 }
 
+void Schedule::end_part(ProgramPart part) { part_bounds_[static_cast<size_t>(part) + 1] = phases_.size(); }
+
+std::span<const Schedule::Phase> Schedule::phases_of(ProgramPart part) const {
+  const auto index = static_cast<size_t>(part);
+  return {phases_.data() + part_bounds_[index], phases_.data() + part_bounds_[index + 1]};
+}
+
 void Schedule::allocate(size_t threads, bool may_halve) {
   std::vector<Tenancy*> all(buffers_.size());
   std::ranges::transform(buffers_, all.begin(), [](Buffer& buffer) { return &buffer; });
@@ -70,17 +77,27 @@ void Schedule::run(const Phase& phase, const Batch& batch, const Worker& worker)
   worker.pool.barrier(worker.index);
 }
 
+void Schedule::keep_guesses(const Step& step, ThreadPool& pool, size_t thread) const {
+  if (step.kept_guesses.empty()) return;
+  const Worker worker{pool, thread, scratch_memory_.data() + thread * scratch_bytes_};
+  for (const Keeper& keeper : keepers_) {
+    for (const KeptGuesses kept : step.kept_guesses) keeper(kept, worker);
+  }
+  pool.barrier(thread);
+}
+
 void Schedule::run(const Batch& batch, ThreadPool& pool, size_t thread) const {
   const Worker worker{pool, thread, scratch_memory_.data() + thread * scratch_bytes_};
-  for (const Phase& phase : phases_) run(phase, batch, worker);
+  for (const Phase& phase : phases_of(batch.step->part)) run(phase, batch, worker);
 }
 
 void Schedule::run_halves(const std::array<Batch, 2>& halves, Batch& current, Exchanger& exchanger, ThreadPool& pool,
                           size_t thread) {
   const bool leads = thread == 0;
   const Worker worker{pool, thread, scratch_memory_.data() + thread * scratch_bytes_, leads ? &exchanger : nullptr};
-  for (auto first = phases_.begin(); first != phases_.end();) {
-    const auto exchange = std::find_if(first, phases_.end(), [](const Phase& phase) { return phase.is_exchange; });
+  const std::span<const Phase> phases = phases_of(ProgramPart::model);
+  for (auto first = phases.begin(); first != phases.end();) {
+    const auto exchange = std::find_if(first, phases.end(), [](const Phase& phase) { return phase.is_exchange; });
     for (size_t half = 0; half < halves.size(); ++half) {
       if (leads) current = halves[half], point_buffers_at(buffer_memory_[half]);
       pool.barrier(thread);
@@ -89,9 +106,9 @@ void Schedule::run_halves(const std::array<Batch, 2>& halves, Batch& current, Ex
         worker.advance_exchange();
       }
       if (leads) exchanger.finish();  // The other half's.
-      if (exchange != phases_.end()) run(*exchange, halves[half], worker);
+      if (exchange != phases.end()) run(*exchange, halves[half], worker);
     }
-    first = exchange == phases_.end() ? exchange : exchange + 1;
+    first = exchange == phases.end() ? exchange : exchange + 1;
   }
   if (leads) exchanger.finish(), point_buffers_at(buffer_memory_[0]);
 }

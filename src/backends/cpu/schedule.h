@@ -42,6 +42,7 @@ class Schedule {
  public:
   using RowTask = std::function<void(size_t row, const Worker&)>;
   using Task = std::function<void(const Worker&)>;
+  using Keeper = std::function<void(KeptGuesses kept, const Worker&)>;
 
   Buffer& new_buffer(size_t rows, size_t row_bytes);
   void require_scratch(size_t bytes);
@@ -55,10 +56,16 @@ class Schedule {
   // The same, for a task that ends by calling the Exchanger.
   void add_exchange(Rows rows, const std::vector<Buffer*>& buffers, std::function<void()> task);
 
+  // Runs on every thread, with no barrier between one and the next.
+  void add_keeper(Keeper keeper) { keepers_.push_back(std::move(keeper)); }
+  // The tasks since the last call belong to this part.
+  void end_part(ProgramPart part);
+
   void allocate(size_t threads, bool may_halve);
-  // To be called on every thread of the pool.
+  // These are to be called on every thread of the pool.
+  void keep_guesses(const Step& step, ThreadPool& pool, size_t thread) const;
   void run(const Batch& batch, ThreadPool& pool, size_t thread) const;
-  // Likewise. The halves take turns, each as far as its next exchange, and each with buffers of its own. `current`,
+  // The halves take turns, each as far as its next exchange, and each with buffers of its own. `current`,
   // which the tasks read, is set to the one whose turn it is.
   void run_halves(const std::array<Batch, 2>& halves, Batch& current, Exchanger& exchanger, ThreadPool& pool,
                   size_t thread);
@@ -72,10 +79,13 @@ class Schedule {
   };
 
   static void run(const Phase& phase, const Batch& batch, const Worker& worker);
+  std::span<const Phase> phases_of(ProgramPart part) const;
   void point_buffers_at(const Mapping& memory);
   void use_in_last_phase(const std::vector<Buffer*>& buffers);
 
   std::vector<Phase> phases_;
+  std::array<size_t, kProgramParts + 1> part_bounds_{};  // In phases.
+  std::vector<Keeper> keepers_;
   std::deque<Buffer> buffers_;
   size_t scratch_bytes_ = 0;
   std::array<Mapping, 2> buffer_memory_;  // The second is for the second half of a Step.

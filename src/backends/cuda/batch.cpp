@@ -6,6 +6,8 @@
 
 namespace yoke::cuda {
 
+static_assert(kMostGuesses + 2 <= kShortTokens);
+
 Batch::Batch(const StepLimits& limits, const Stream& stream)
     : stream_(stream),
       sequences_offset_(limits.output_rows * sizeof(ShortlistRequest)),
@@ -18,10 +20,14 @@ void Batch::begin(const Step& step) {
   auto* tokens = at<TokenRow>(host_, tokens_offset_);
   auto* shorts = at<SequenceRows>(host_, sequences_offset_);
   SequenceRows* longs = shorts + std::ranges::count_if(step.sequences, is_short);
-  shape_ = {};
+  shape_ = {step.part};
   for (const SequenceStep& sequence : step.sequences) {
-    const SequenceRows rows{static_cast<int>(sequence.sequence), static_cast<int>(sequence.position), shape_.tokens,
-                            static_cast<int>(sequence.tokens.size()), shape_.delta_chunks};
+    const SequenceRows rows{static_cast<int>(sequence.sequence),
+                            static_cast<int>(sequence.position),
+                            shape_.tokens,
+                            static_cast<int>(sequence.tokens.size()),
+                            shape_.delta_chunks,
+                            static_cast<int>(sequence.guesses)};
     if (is_short(sequence)) {
       shorts[shape_.short_sequences++] = rows;
       shape_.most_short_tokens = std::max(shape_.most_short_tokens, rows.tokens);
@@ -32,9 +38,9 @@ void Batch::begin(const Step& step) {
     }
     for (int i = 0; i < rows.tokens; ++i)
       tokens[shape_.tokens++] = {sequence.tokens[i], rows.position + i, rows.sequence};
-    const Sampler::Narrowing narrowing = Sampler::narrowing_for(sequence);
-    for (int left = static_cast<int>(sequence.output_rows()); left > 0; --left, ++shape_.outputs) {
-      tokens[shape_.outputs].picked = shape_.tokens - left;
+    for (size_t i = 0; i < sequence.output_rows(); ++i, ++shape_.outputs) {
+      const Sampler::Narrowing narrowing = Sampler::narrowing_for({sequence, i});
+      tokens[shape_.outputs].picked = shape_.tokens - static_cast<int>(sequence.output_rows() - i);
       at<ShortlistRequest>(host_, 0)[shape_.outputs] = {narrowing.key, narrowing.temperature,
                                                         static_cast<int>(narrowing.count)};
     }

@@ -12,6 +12,7 @@ class Batch {
  public:
   // All that the launches depend on. Steps of one shape can share a graph.
   struct Shape {
+    ProgramPart part = ProgramPart::model;
     int tokens = 0, outputs = 0;
     int short_sequences = 0, most_short_tokens = 0;
     int long_sequences = 0, most_long_tokens = 0, delta_chunks = 0;
@@ -21,7 +22,7 @@ class Batch {
 
   Batch(const StepLimits& limits, const Stream& stream);
 
-  // With the stream idle, or busy only with copies of something else.
+  // With the stream idle, or busy only with what reads nothing of it.
   void begin(const Step& step);
 
   const Shape& shape() const { return shape_; }

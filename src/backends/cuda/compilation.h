@@ -8,6 +8,7 @@
 #include "backends/cuda/blas.h"
 #include "backends/cuda/cuda_backend.h"
 #include "backends/cuda/exchanger.h"
+#include "backends/cuda/guess_keeper.h"
 #include "backends/cuda/row_fuser.h"
 #include "backends/cuda/sampling.h"
 #include "backends/cuda/weights.h"
@@ -48,13 +49,17 @@ struct Compilation {
   const Queue& queue = stream.queue();
   Weights weights;
   Cache cache;
+  GuessKeeper keeper{options.limits, stream};
   Batch batch;
   Schedule schedule;
   Values values;
   RowFuser fuser;
   Exchanger exchanger;
   std::optional<Blas> blas;
-  std::optional<DeviceSampler> sampler;
+  ProgramPart part = ProgramPart::model;  // Being compiled.
+  std::map<ProgramPart, DeviceSampler> samplers;
+  const Step* step = nullptr;  // Being run.
+  StepResult* result = nullptr;
   std::map<std::pair<RotationId, size_t>, Buffer*> turns;  // By rotation and head size.
   struct {
     std::optional<Value> value;
@@ -86,5 +91,7 @@ void compile(Compilation& c, const op::AllSum& sum);
 void compile(Compilation& c, const op::AllGather& gather);
 void compile(Compilation& c, const op::Send& send);
 void compile(Compilation& c, const op::Receive& receive);
+void compile(Compilation& c, const op::ExportRows& exported);
+void compile(Compilation& c, const op::ImportRows& imported);
 
 }  // namespace yoke::cuda

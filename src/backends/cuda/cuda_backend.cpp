@@ -77,17 +77,7 @@ class CudaBackend final : public Backend {
   CudaBackend(const Program& program, const WeightSource& weights, const BackendOptions& options, Group& group, int gpu,
               std::span<const CudaIdentity> identities)
       : c_(program, weights, options, group, gpu, identities) {
-    for (const Operation& operation : c_.program.operations) {
-      std::visit(
-          [this](const auto& each) {
-            if constexpr (requires { each.out; }) {
-              if (c_.done_early.contains(each.out)) return;
-            }
-            compile(c_, each);
-          },
-          operation);
-    }
-    c_.fuser.flush();
+    for (const ProgramPart part : kBothParts) compile_part(part);
     c_.cache.allocate();
     c_.schedule.allocate();  // Last, since the plan has not counted it.
     c_.weights.load(weights);
@@ -104,6 +94,8 @@ class CudaBackend final : public Backend {
   void run(const Step& step, StepResult& result) override {
     result.clear();
     check(cudaSetDevice(c_.stream.gpu()), "opening the GPU");
+    c_.step = &step, c_.result = &result;
+    c_.keeper.keep(step.kept_guesses);
     c_.cache.obey(step, result);
     c_.batch.begin(step);
     try {
@@ -115,17 +107,33 @@ class CudaBackend final : public Backend {
       c_.exchanger.leave_nccl();
       throw;
     }
-    if (c_.sampler) c_.sampler->finish(step, result);
+    if (c_.samplers.contains(step.part)) c_.samplers.at(step.part).finish(step, result);
   }
 
  private:
-  // Decoding and checking drafts repeat a few shapes, which repays recording them. The odd end of a prompt does not.
+  void compile_part(ProgramPart part) {
+    c_.part = part, c_.turns.clear(), c_.routes = {};
+    for (const Operation& operation : c_.program.operations_of(part)) {
+      std::visit(
+          [this](const auto& each) {
+            if constexpr (requires { each.out; }) {
+              if (c_.done_early.contains(each.out)) return;
+            }
+            compile(c_, each);
+          },
+          operation);
+    }
+    c_.fuser.flush();
+    c_.schedule.end_part(part);
+  }
+
+  // Decoding and checking guesses repeat a few shapes, which repays recording them. The odd end of a prompt does not.
   void launch() {
-    constexpr int kMostGraphTokens = 256, kMostDraftTokens = 8;
+    constexpr int kMostGraphTokens = 256, kMostSequenceTokens = kMostGuesses + 2;
     constexpr size_t kMostGraphs = 128;
     const Batch::Shape& shape = c_.batch.shape();
     if (shape.tokens == 0) return;
-    if (shape.tokens > kMostGraphTokens || c_.batch.sequences().most_tokens > kMostDraftTokens ||
+    if (shape.tokens > kMostGraphTokens || c_.batch.sequences().most_tokens > kMostSequenceTokens ||
         !c_.exchanger.allows_graph(shape.tokens)) {
       return c_.schedule.run(c_.batch);
     }

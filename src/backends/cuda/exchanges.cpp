@@ -1,4 +1,4 @@
-// The operations that talk to other ranks.
+// The operations that talk to other ranks, or to the back end's caller.
 #include <algorithm>
 
 #include "backends/cuda/compilation.h"
@@ -7,10 +7,10 @@ namespace yoke::cuda {
 namespace {
 
 // Schedules `work` between `in` and `out`, either of which may be null.
-void add_through_host(Compilation& c, Buffer* in, Buffer* out, Exchanger::HostWork work) {
-  c.add(Rows::tokens, {in, out}, [&c, in, out, work = std::move(work)] {
+void add_through_host(Compilation& c, Buffer* in, Buffer* out, Exchanger::HostWork work, Rows rows = Rows::tokens) {
+  c.add(rows, {in, out}, [&c, in, out, rows, work = std::move(work)] {
     c.exchanger.through_host(work, in != nullptr ? in->view : View(), out != nullptr ? out->view : View(),
-                             c.batch.count(Rows::tokens));
+                             c.batch.count(rows));
   });
 }
 
@@ -90,6 +90,17 @@ void compile(Compilation& c, const op::Receive& receive) {
     c.group.wait(c.group.start_receive(receive.rank, Lane::activations, bytes));
   };
   add_through_host(c, nullptr, c.home(receive.out), {0, c.width(receive.out), fetch});
+}
+
+void compile(Compilation& c, const op::ExportRows& exported) {
+  const size_t width = c.width(exported.in);
+  const auto take = [&c, width](int rows, float* values) { c.result->rows.assign(values, values + rows * width); };
+  add_through_host(c, c.home(exported.in), nullptr, {c.width(exported.in), 0, take}, c.program[exported.in].rows);
+}
+
+void compile(Compilation& c, const op::ImportRows& imported) {
+  const auto give = [&c](int /*rows*/, float* values) { std::ranges::copy(c.step->rows, values); };
+  add_through_host(c, nullptr, c.home(imported.out), {0, c.width(imported.out), give});
 }
 
 }  // namespace yoke::cuda

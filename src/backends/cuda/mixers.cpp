@@ -72,10 +72,12 @@ void compile(Compilation& c, const op::Convolution& convolution) {
   const int width = c.width(convolution.in), length = static_cast<int>(convolution.length);
   const Cache::Region region = c.cache.reserve(Store::states, sizeof(float) * width * (length - 1));
   Buffer *in = c.home(convolution.in), *out = c.home(convolution.out);
-  c.add(Rows::tokens, {in, out}, [=, &c] {
-    convolve(c.queue, {in->view, out->view, c.weights[convolution.taps], c.cache.state(region), width, length},
-             c.batch.sequences());
-  });
+  const GuessLog log = c.keeper.new_log(c.part, width);
+  const auto run = [=, &c](View from, View to, SequenceList sequences) {
+    convolve(c.queue, {from, to, c.weights[convolution.taps], c.cache.state(region), width, length, log}, sequences);
+  };
+  c.add(Rows::tokens, {in, out}, [=, &c] { run(in->view, out->view, c.batch.sequences()); });
+  c.keeper.add(c.part, [=](SequenceList kept) { run(log.view, {}, kept); });
 }
 
 void compile(Compilation& c, const op::DeltaRule& rule) {
@@ -89,6 +91,9 @@ void compile(Compilation& c, const op::DeltaRule& rule) {
       .head_offset = static_cast<int>(rule.head_offset),
       .key_dim = static_cast<int>(rule.key_dim),
       .value_dim = static_cast<int>(rule.value_dim),
+      .qkv_log = c.keeper.new_log(c.part, c.width(rule.qkv)),
+      .a_log = c.keeper.new_log(c.part, c.width(rule.a)),
+      .b_log = c.keeper.new_log(c.part, c.width(rule.b)),
   };
   const Cache::Region region = c.cache.reserve(Store::states, heads * rule.value_dim * rule.key_dim * sizeof(float));
   const auto most_chunks = static_cast<int>(c.options.limits.tokens / kDeltaChunk + c.options.limits.sequences);
@@ -103,6 +108,12 @@ void compile(Compilation& c, const op::DeltaRule& rule) {
     recur(c.queue, settings, c.batch.short_sequences());
     recur_in_chunks(c.queue, settings, c.batch.long_sequences(), c.batch.shape().delta_chunks,
                     scratch->data<std::byte>());
+  });
+  c.keeper.add(c.part, [=, &c](SequenceList kept) {
+    DeltaRule settings = shape;
+    settings.qkv = shape.qkv_log.view, settings.a = shape.a_log.view, settings.b = shape.b_log.view;
+    settings.state = c.cache.state(region);
+    recur(c.queue, settings, kept);
   });
 }
 

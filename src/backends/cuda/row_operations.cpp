@@ -107,10 +107,12 @@ void compile(Compilation& c, const op::SoftCap& cap) {
 }
 
 void compile(Compilation& c, const op::Sample& sample) {
-  c.sampler.emplace(c.program, sample, c.options.limits, c.group, c.stream, c.home(sample.logits));
+  const DeviceSampler& sampler =
+      c.samplers.try_emplace(c.part, c.program, sample, c.options.limits, c.group, c.stream, c.home(sample.logits))
+          .first->second;
   Buffer* scratch = c.schedule.new_bytes(c.most_rows(Rows::outputs) * kShortlistGroups * sizeof(uint32_t));
   c.add(Rows::outputs, {c.home(sample.logits), scratch},
-        [&c, &sampler = *c.sampler, scratch] { sampler.launch(c.batch, scratch->data<uint32_t>()); });
+        [&c, &sampler, scratch] { sampler.launch(c.batch, scratch->data<uint32_t>()); });
 }
 
 }  // namespace yoke::cuda

@@ -23,15 +23,17 @@ void DeviceSampler::finish(const Step& step, StepResult& result) {
   usable_.clear();
   for (const SequenceStep& sequence : step.sequences) {
     const size_t row = usable_.size(), pitch = logits_->view.pitch;
-    const Shortlist* list = shortlists_.data<Shortlist>() + row;
     usable_.resize(row + sequence.output_rows());
-    if (Sampler::narrowing_for(sequence).count != 0 && list->count <= Shortlist::kMost) {
-      usable_.back() = {reinterpret_cast<const Sampler::Candidate*>(list->entries), static_cast<size_t>(list->count)};
-    } else {
-      stream_.copy_rows(rows_.data<float>() + row * width_, width_ * sizeof(float),
-                        logits_->data<float>() + row * pitch, pitch * sizeof(float), width_ * sizeof(float),
-                        sequence.output_rows());
+    size_t narrowed = 0;
+    for (size_t i = 0; i < sequence.sample_count(); ++i) {
+      const Shortlist& list = shortlists_.data<Shortlist>()[row + i];
+      if (Sampler::narrowing_for({sequence, i}).count == 0 || list.count > Shortlist::kMost) continue;
+      usable_[row + i] = {reinterpret_cast<const Sampler::Candidate*>(list.entries), static_cast<size_t>(list.count)};
+      ++narrowed;
     }
+    if (narrowed == sequence.output_rows()) continue;
+    stream_.copy_rows(rows_.data<float>() + row * width_, width_ * sizeof(float), logits_->data<float>() + row * pitch,
+                      pitch * sizeof(float), width_ * sizeof(float), sequence.output_rows());
   }
   if (usable_.empty()) return;
   stream_.wait();

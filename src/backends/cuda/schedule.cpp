@@ -30,7 +30,9 @@ void Schedule::allocate() {
 }
 
 void Schedule::run(const Batch& batch) const {
-  for (const auto& [rows, task] : tasks_) {
+  const auto part = static_cast<size_t>(batch.shape().part);
+  for (const auto& [rows, task] :
+       std::span(tasks_.data() + part_bounds_[part], tasks_.data() + part_bounds_[part + 1])) {
     if (batch.count(rows) != 0) task();
   }
 }

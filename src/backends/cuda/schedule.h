@@ -29,12 +29,15 @@ class Schedule {
 
   // The task is skipped in a Step without such rows. `buffers` are all that it touches; null ones are ignored.
   void add(Rows rows, const std::vector<Buffer*>& buffers, Task task);
+  // The tasks since the last call belong to this part.
+  void end_part(ProgramPart part) { part_bounds_[static_cast<size_t>(part) + 1] = tasks_.size(); }
   void allocate();
   void run(const Batch& batch) const;
 
  private:
   std::deque<Buffer> buffers_;
   std::vector<std::pair<Rows, Task>> tasks_;
+  std::array<size_t, kProgramParts + 1> part_bounds_{};  // In tasks.
   Memory memory_;
 };
 

@@ -69,6 +69,8 @@ class Demands {
   void note(const op::AllGather& gather) { all_wide(gather.out, {gather.in}); }
   void note(const op::Send& send) { read({send.in}, Form::wide); }
   void note(const op::Receive& receive) { all_wide(receive.out, {}); }
+  void note(const op::ExportRows& rows) { read({rows.in}, Form::wide); }
+  void note(const op::ImportRows& rows) { all_wide(rows.out, {}); }
 
   const Program& program_;
   bool precise_;

@@ -16,20 +16,27 @@ Range new_positions(const SequenceStep& sequence) {
 Cache::Cache(const Program& program, const StepLimits& limits, mx::Dtype type)
     : rank_(program.share.rank),
       pools_{KvPool(limits.pages[0], limits.context, type), KvPool(limits.pages[1], limits.context, type)} {
-  const auto add_state = [&](Value operation, StatePart part) {
-    indices_[operation] = state_parts_.size();
-    state_parts_.push_back(std::move(part));
+  for (const Operation& operation : program.operations) add_operation(program, operation, type);
+}
+
+void Cache::add_operation(const Program& program, const Operation& operation, mx::Dtype type) {
+  const auto add_state = [&](Value out, mx::Shape state_shape, mx::Dtype state_type) {
+    indices_[out] = state_parts_.size();
+    state_parts_.push_back({std::move(state_shape), state_type});
   };
-  for (const Operation& operation : program.operations) {
-    if (const auto* attention = std::get_if<op::Attention>(&operation)) {
-      const size_t kv_heads = program[attention->keys].width / attention->head_dim;
-      indices_[attention->out] = pool_of(*attention).add_layer(kv_heads, attention->head_dim, attention->window);
-    } else if (const auto* rule = std::get_if<op::DeltaRule>(&operation)) {
-      add_state(rule->out, {shape(program[rule->a].width, rule->value_dim, rule->key_dim), mx::float32});
-    } else if (const auto* filter = std::get_if<op::Convolution>(&operation); filter != nullptr && filter->length > 1) {
-      add_state(filter->out, {shape(1, filter->length - 1, program[filter->in].width), type});
-    }
+  if (const auto* attention = std::get_if<op::Attention>(&operation)) {
+    const size_t kv_heads = program[attention->keys].width / attention->head_dim;
+    indices_[attention->out] = pool_of(*attention).add_layer(kv_heads, attention->head_dim, attention->window);
+  } else if (const auto* rule = std::get_if<op::DeltaRule>(&operation)) {
+    add_state(rule->out, shape(program[rule->a].width, rule->value_dim, rule->key_dim), mx::float32);
+  } else if (const auto* filter = std::get_if<op::Convolution>(&operation); filter != nullptr && filter->length > 1) {
+    add_state(filter->out, shape(1, filter->length - 1, program[filter->in].width), type);
   }
+}
+
+void Cache::keep(KeptGuesses kept) {
+  if (kept.count == 0) return;
+  for (const auto& [index, replay] : replays_[kept.sequence]) states_.at(kept.sequence)[index] = replay(kept.count);
 }
 
 void Cache::carry_out(const CacheCommand& command, StepResult& result) {
@@ -37,7 +44,7 @@ void Cache::carry_out(const CacheCommand& command, StepResult& result) {
     pool(store_of(assign->pool)).assign(*assign);
   } else if (const auto* freed = std::get_if<FreeSequence>(&command)) {
     for (KvPool& each : pools_) each.free(freed->sequence);
-    states_.erase(freed->sequence);
+    states_.erase(freed->sequence), replays_.erase(freed->sequence);
   } else if (const auto* copy = std::get_if<CopyBlock>(&command)) {
     if (copy->store != Store::states) return pool(copy->store).copy(copy->from, copy->to);
     states_[copy->to] = state_in(copy->from);
@@ -61,7 +68,7 @@ void Cache::import_block(const ImportBlock& command) {
   State state;
   size_t expected = 0;
   if (command.store == Store::states) {
-    for (const auto& [shape, type] : state_parts_) expected += state.emplace_back(allocate(shape, type)).nbytes();
+    for (const StatePart& part : state_parts_) expected += state.emplace_back(allocate(part.shape, part.type)).nbytes();
   } else {
     expected = pool(command.store).page_bytes();
   }
@@ -79,7 +86,7 @@ void Cache::import_block(const ImportBlock& command) {
 
 void Cache::reserve(const Step& step) {
   for (const SequenceStep& sequence : step.sequences) {
-    for (KvPool& each : pools_) each.reserve(sequence.sequence, new_positions(sequence));
+    for (KvPool& each : pools_) each.reserve(sequence.sequence, new_positions(sequence), step.part);
   }
 }
 
@@ -87,11 +94,12 @@ KeysAndValues Cache::append(const op::Attention& attention, const SequenceStep& 
   return pool_of(attention).append(sequence.sequence, indices_.at(attention.out), sequence.position, added);
 }
 
-void Cache::commit(const Step& step, std::vector<State> states) {
+void Cache::commit(const Step& step, std::vector<State> states, std::vector<Replays> replays) {
   for (size_t i = 0; i < step.sequences.size(); ++i) {
     const SequenceStep& sequence = step.sequences[i];
-    for (KvPool& each : pools_) each.commit(sequence.sequence, new_positions(sequence));
+    for (KvPool& each : pools_) each.commit(sequence.sequence, new_positions(sequence), step.part);
     states_[sequence.sequence] = std::move(states[i]);
+    if (step.part == ProgramPart::model) replays_[sequence.sequence] = std::move(replays[i]);
   }
 }
 
@@ -99,8 +107,9 @@ void Cache::tidy(Arrays& unevaluated) {
   for (KvPool& each : pools_) each.tidy(unevaluated);
 }
 
-State Cache::state_before(const SequenceStep& sequence) const {
-  return sequence.position == 0 ? empty_state() : state_in(sequence.sequence);
+State Cache::state_before(const SequenceStep& sequence, ProgramPart part) const {
+  if (sequence.position == 0 && part == ProgramPart::model) return empty_state();  // The drafter's too.
+  return state_in(sequence.sequence);
 }
 
 State Cache::state_in(SequenceId slot) const {
@@ -110,7 +119,7 @@ State Cache::state_in(SequenceId slot) const {
 
 State Cache::empty_state() const {
   State state;
-  for (const auto& [shape, type] : state_parts_) state.push_back(mx::zeros(shape, type));
+  for (const StatePart& part : state_parts_) state.push_back(mx::zeros(part.shape, part.type));
   return state;
 }
 

@@ -1,4 +1,4 @@
-// The operations that talk to other ranks.
+// The operations that talk to other ranks, or to the back end's caller.
 #include "backends/mlx/graph.h"
 
 namespace yoke::mlx {
@@ -26,6 +26,15 @@ void add(Graph& g, const op::Send& send) {
 
 void add(Graph& g, const op::Receive& receive) {
   g.set(receive.out, g.resident.link->receive(g.shape_of(receive.out), g.resident.type, receive.rank));
+}
+
+void add(Graph& g, const op::ExportRows& rows) {
+  if (g.rows(rows.in) == 0) return;
+  g.arrays.outputs.push_back(g.arrays.exported.emplace(mx::contiguous(widened(g[rows.in]))));
+}
+
+void add(Graph& g, const op::ImportRows& rows) {
+  g.set(rows.out, mx::array(g.step.rows.begin(), g.shape_of(rows.out), g.resident.type));
 }
 
 }  // namespace yoke::mlx

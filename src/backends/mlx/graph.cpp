@@ -28,7 +28,8 @@ Graph::Graph(Resident& own_resident, const Step& own_step)
   for (const SequenceStep& sequence : step.sequences) {
     spans.push_back(Range{0, sequence.tokens.size()}.shifted(spans.empty() ? 0 : spans.back().end));
     output_rows += sequence.output_rows();
-    arrays.states.push_back(resident.cache.state_before(sequence));
+    arrays.states.push_back(resident.cache.state_before(sequence, step.part));
+    arrays.replays.emplace_back();
   }
 }
 
@@ -53,7 +54,8 @@ StepArrays build_graph(Resident& resident, const Step& step) {
     }
     add(g, operation);
   };
-  for (size_t i = 0; i < resident.program.operations.size(); ++i) {
+  const Range part = resident.program.indices_of(step.part);
+  for (size_t i = part.begin; i < part.end; ++i) {
     std::visit(add_unless_empty, resident.program.operations[i]);
     for (const Value value : resident.last_reads[i]) g.forget(value);
   }

@@ -24,7 +24,9 @@ struct StepArrays {
   std::vector<TokenInput> inputs;
   Arrays outputs;  // All that must be evaluated, those below included.
   std::optional<Logits> logits;
-  std::vector<State> states;  // After the Step, for each of its sequences.
+  std::vector<State> states;          // After the Step, for each of its sequences.
+  std::vector<Replays> replays;       // Likewise.
+  std::optional<mx::array> exported;  // FP32 and contiguous.
 };
 
 // With one token for each sequence and a lazy link, this evaluates nothing.
@@ -103,5 +105,7 @@ void add(Graph& g, const op::AllSum& sum);
 void add(Graph& g, const op::AllGather& gather);
 void add(Graph& g, const op::Send& send);
 void add(Graph& g, const op::Receive& receive);
+void add(Graph& g, const op::ExportRows& rows);
+void add(Graph& g, const op::ImportRows& rows);
 
 }  // namespace yoke::mlx

@@ -59,7 +59,7 @@ void KvPool::free(SequenceId id) {
   // Pages that another running sequence has copied move there, or they would be held twice.
   for (const auto& [other_id, other] : sequences_) {
     if (!other.strip) continue;
-    const size_t first = std::max(other.first_entry, first_entry_seen(other.end));
+    const size_t first = std::max(other.first_entry, first_entry_seen(other.model_position));
     for (auto each = other.table.lower_bound(first); each != other.table.end(); ++each) {
       const auto [entry, page] = *each;
       if (entry >= other.end / kPageTokens) break;
@@ -118,18 +118,22 @@ KvPool::Place KvPool::place_of(const Sequence& sequence, size_t entry) const {
   fail("a step needs the keys from position {} on, which the cache does not hold", entry * kPageTokens);
 }
 
-void KvPool::reserve(SequenceId id, Range positions) {
+void KvPool::reserve(SequenceId id, Range positions, ProgramPart part) {
   if (layers_.empty()) return;
   Sequence& sequence = sequences_[id];
   if (positions.begin > sequence.end) {
     fail("a step begins at position {}, but the cache holds the keys only up to {}", positions.begin, sequence.end);
   }
-  const Range entries{first_entry_seen(positions.begin), divide_up(positions.end, kPageTokens)};
+  // The model's next Step may begin at any of the positions that it has just run.
+  const bool is_drafter = part == ProgramPart::drafter;
+  const size_t kept_end = is_drafter ? sequence.end : positions.begin;
+  const Range entries{first_entry_seen(is_drafter ? sequence.model_position : positions.begin),
+                      divide_up(std::max(positions.end, kept_end), kPageTokens)};
   const bool fits = sequence.strip && entries.begin >= sequence.first_entry &&
                     entries.end <= sequence.first_entry + sequence.strip->pages;
-  if (fits && positions.begin != 0) return;
+  if (fits && kept_end != 0) return;
 
-  const Range kept{entries.begin, divide_up(positions.begin, kPageTokens)};
+  const Range kept{entries.begin, divide_up(kept_end, kPageTokens)};
   std::vector<Place> places;
   for (size_t entry = kept.begin; entry < kept.end; ++entry) places.push_back(place_of(sequence, entry));
   retire(sequence);
@@ -152,10 +156,11 @@ KeysAndValues KvPool::append(SequenceId id, size_t layer, size_t position, const
   return {append_to(arrays[2 * layer], added.keys), append_to(arrays[2 * layer + 1], added.values)};
 }
 
-void KvPool::commit(SequenceId id, Range positions) {
+void KvPool::commit(SequenceId id, Range positions, ProgramPart part) {
   if (layers_.empty()) return;
   Sequence& sequence = sequences_.at(id);
-  sequence.end = positions.end;
+  if (part == ProgramPart::model) sequence.model_position = positions.begin, sequence.end = 0;
+  sequence.end = std::max(sequence.end, positions.end);
   move_pages_in(sequence, {positions.begin / kPageTokens, divide_up(positions.end, kPageTokens)});
 }
 

@@ -40,10 +40,11 @@ class KvPool {
   void import(uint32_t page, std::string_view bytes);
 
   // New tokens go through these three. Until commit() they count for nothing, so a graph can be built on a guess.
-  void reserve(SequenceId id, Range positions);
+  // The drafter's Steps discard nothing, since the model's layers lie in the same strip.
+  void reserve(SequenceId id, Range positions, ProgramPart part);
   // Gives what the new tokens see.
   KeysAndValues append(SequenceId id, size_t layer, size_t position, const KeysAndValues& added);
-  void commit(SequenceId id, Range positions);
+  void commit(SequenceId id, Range positions, ProgramPart part);
 
   // Shortens the retired strips that have lost many pages. Adds to `unevaluated` what this and copy() have made.
   void tidy(Arrays& unevaluated);
@@ -64,8 +65,9 @@ class KvPool {
   struct Sequence {
     std::map<size_t, uint32_t> table;
     std::shared_ptr<Strip> strip;
-    size_t first_entry = 0;  // Of the strip.
-    size_t end = 0;          // Of the positions that it holds.
+    size_t first_entry = 0;     // Of the strip.
+    size_t end = 0;             // Of the positions that it holds.
+    size_t model_position = 0;  // Where the model's latest Step began. What follows may yet be replaced.
   };
 
   mx::Shape shape_of(size_t array, size_t pages) const;

@@ -7,8 +7,8 @@
 namespace yoke::mlx {
 namespace {
 
-bool needs_only_the_best(const SequenceStep& sequence) {
-  const Sampler::Narrowing narrowing = Sampler::narrowing_for(sequence);
+bool needs_only_the_best(Sampler::Row row) {
+  const Sampler::Narrowing narrowing = Sampler::narrowing_for(row);
   return narrowing.count == 1 && narrowing.temperature == 0;
 }
 
@@ -29,7 +29,9 @@ void read_floats(const mx::array& from, size_t first, std::span<float> to) {
 }  // namespace
 
 Logits::Logits(const mx::array& values, const Step& step) : rows(mx::contiguous(values)) {
-  if (values.size() == 0 || std::ranges::none_of(step.sequences, needs_only_the_best)) return;
+  bool needs_the_best = false;
+  Sampler::for_each_row(step, [&](Sampler::Row row, size_t) { needs_the_best |= needs_only_the_best(row); });
+  if (values.size() == 0 || !needs_the_best) return;
   best_indices = mx::argmax(rows, 1, /*keepdims=*/true);
   best_values = mx::max(rows, 1, /*keepdims=*/true);  // Unlike the argmax, it notices a NaN.
 }
@@ -44,18 +46,15 @@ void LogitReader::run(const Step& step, const Logits& logits, StepResult& result
   rows_.resize(logits.rows.size());
   std::vector<Sampler::Candidate> best(logits.rows.shape(0));
   std::vector<std::span<const Sampler::Candidate>> shortlists(best.size());
-  size_t row = 0;
-  for (const SequenceStep& sequence : step.sequences) {
-    const size_t count = sequence.output_rows();
-    if (logits.best_indices && needs_only_the_best(sequence)) {
+  Sampler::for_each_row(step, [&](Sampler::Row sampled, size_t row) {
+    if (logits.best_indices && needs_only_the_best(sampled)) {
       best[row].token = static_cast<TokenId>(first_token_ + logits.best_indices->data<uint32_t>()[row]);
       read_floats(*logits.best_values, row, {&best[row].score, 1});
       shortlists[row] = {&best[row], 1};
     } else {
-      read_floats(logits.rows, row * width, std::span(rows_).subspan(row * width, count * width));
+      read_floats(logits.rows, row * width, std::span(rows_).subspan(row * width, width));
     }
-    row += count;
-  }
+  });
   sampler_.run(step, rows_, result, shortlists);
 }
 

@@ -66,9 +66,10 @@ class MlxBackend final : public Backend {
       : resident_(program, weights, options, group, std::move(link)),
         context_(options.limits.context),
         builds_lazily_(group.size() == 1 || resident_.link->is_lazy()) {
-    for (const Operation& operation : program.operations) {
-      if (const auto* sample = std::get_if<op::Sample>(&operation)) {
-        reader_.emplace(group, program.share, *sample, options.limits);
+    for (const ProgramPart part : kBothParts) {
+      for (const Operation& operation : program.operations_of(part)) {
+        const auto* sample = std::get_if<op::Sample>(&operation);
+        if (sample != nullptr) readers_.try_emplace(part, group, program.share, *sample, options.limits);
       }
     }
   }
@@ -82,6 +83,7 @@ class MlxBackend final : public Backend {
   void run(const Step& step, StepResult& result) override {
     result.clear();
     if (ahead_ && !suits_expectation(step)) ahead_.reset();
+    for (const KeptGuesses kept : step.kept_guesses) resident_.cache.keep(kept);
     for (const CacheCommand& command : step.cache_commands) resident_.cache.carry_out(command, result);
     if (step.sequences.empty()) {
       if (!ahead_) start({});
@@ -89,15 +91,20 @@ class MlxBackend final : public Backend {
     }
 
     StepArrays arrays = ahead_ ? *std::exchange(ahead_, std::nullopt) : build_and_start(step);
-    resident_.cache.commit(step, std::move(arrays.states));
+    resident_.cache.commit(step, std::move(arrays.states), std::move(arrays.replays));
     const bool was_expected = std::ranges::equal(step.sequences, expected_.sequences, has_same_rows);
     expected_ = successor_of(step);
+    if (arrays.exported) {
+      resident_.evaluator.finish();
+      const float* values = arrays.exported->data<float>();
+      result.rows.assign(values, values + arrays.exported->size());
+    }
     if (!arrays.logits) return;
 
     std::optional<StepArrays> next;
     if (was_expected && can_run_ahead()) next = build_graph(resident_, expected_);
     resident_.evaluator.finish();
-    reader_->run(step, *arrays.logits, result);
+    readers_.at(step.part).run(step, *arrays.logits, result);
     if (next) run_ahead(*std::move(next), result.samples);
   }
 
@@ -114,10 +121,10 @@ class MlxBackend final : public Backend {
     return step.sequences.empty() || std::ranges::equal(step.sequences, expected_.sequences, is_same);
   }
 
-  // Only the last stage knows the samples, and only the first can use them.
+  // Only the last stage knows the samples, and only the first can use them. A drafter's Steps would come between.
   bool can_run_ahead() const {
     const auto has_room = [&](const SequenceStep& sequence) { return sequence.position < context_; };
-    return builds_lazily_ && resident_.program.share.is_first_stage() &&
+    return builds_lazily_ && resident_.program.share.is_first_stage() && resident_.program.drafter_operations == 0 &&
            std::ranges::all_of(expected_.sequences, has_room);
   }
 
@@ -143,7 +150,7 @@ class MlxBackend final : public Backend {
   Resident resident_;
   size_t context_;
   bool builds_lazily_;
-  std::optional<LogitReader> reader_;
+  std::map<ProgramPart, LogitReader> readers_;
   Step expected_;
   std::optional<StepArrays> ahead_;  // Of the expected Step, which has been started.
 };

@@ -1,4 +1,4 @@
-// The operations that carry a state from token to token.
+// The operations that carry a state from token to token. It stops before a Step's guesses, and their inputs are kept.
 #include <mlx/fast.h>
 
 #include <cmath>
@@ -32,6 +32,21 @@ Arrays queries_and_keys(const mx::array& both, const op::DeltaRule& rule, const 
   return halves;
 }
 
+// A copy, since a view would keep the rows of the whole Step.
+mx::array kept_beyond_step(Graph& g, const mx::array& part) {
+  return g.arrays.outputs.emplace_back(mx::contiguous(part));
+}
+
+DeltaOutputs run_delta_rule(const DeltaShape& sizes, bool is_fused, const DeltaInputs& in) {
+  return (is_fused ? run_fused : in.tokens == 1 ? run_one_token : run_in_chunks)(sizes, in);
+}
+
+// `all` has a first axis of tokens.
+DeltaInputs some_tokens(const DeltaInputs& all, Range rows, const mx::array& state) {
+  const auto own = [&](const mx::array& each) { return part_of(each, 0, rows); };
+  return {rows.size(), own(all.q), own(all.k), own(all.v), own(all.log_decay), own(all.beta), state};
+}
+
 }  // namespace
 
 void add(Graph& g, const op::Convolution& convolution) {
@@ -42,9 +57,14 @@ void add(Graph& g, const op::Convolution& convolution) {
   for (size_t i = 0; i < g.spans.size(); ++i) {
     mx::array inputs = part_of(in, 1, g.spans[i]);
     if (kept != 0) {
-      mx::array& state = g.arrays.states[i][g.resident.cache.index_in_state(convolution.out)];
+      const size_t index = g.resident.cache.index_in_state(convolution.out);
+      mx::array& state = g.arrays.states[i][index];
       inputs = mx::concatenate({state, inputs}, 1);
-      state = mx::contiguous(part_of(inputs, 1, Range{0, kept}.shifted(g.spans[i].size())));  // Or it keeps them all.
+      const auto state_after = [inputs, kept, certain = g.step.sequences[i].certain_tokens()](size_t guesses) {
+        return mx::contiguous(part_of(inputs, 1, Range{0, kept}.shifted(certain + guesses)));  // Or it keeps them all.
+      };
+      state = state_after(0);
+      if (g.step.sequences[i].guesses != 0) g.arrays.replays[i][index] = state_after;
     }
     outputs.push_back(mx::conv1d(inputs, taps, /*stride=*/1, /*padding=*/0, /*dilation=*/1, /*groups=*/extent(width)));
   }
@@ -62,15 +82,26 @@ void add(Graph& g, const op::DeltaRule& rule) {
   const mx::array beta = fused<update_rate>(g[rule.b], mx::array(1 / key_dim));
   const bool is_fused = g.resident.fused_delta_rules.contains(rule.out);
   Arrays outputs;
+  const size_t index = g.resident.cache.index_in_state(rule.out);
   for (size_t i = 0; i < g.spans.size(); ++i) {
-    const size_t tokens = g.spans[i].size();
-    const auto own = [&](const mx::array& all) { return part_of(all, 0, g.spans[i]); };
-    mx::array& state = g.arrays.states[i][g.resident.cache.index_in_state(rule.out)];
-    const auto run = is_fused ? run_fused : tokens == 1 ? run_one_token : run_in_chunks;
-    const DeltaOutputs results =
-        run(sizes, {tokens, own(qk[0]), own(qk[1]), own(parts[1]), own(log_decay), own(beta), state});
-    outputs.push_back(mx::reshape(results.out, shape(tokens, sizes.heads, 1, sizes.value_dim)));
-    state = results.state;
+    mx::array& state = g.arrays.states[i][index];
+    const DeltaInputs all{g.rows(rule.out), qk[0], qk[1], parts[1], log_decay, beta, state};
+    const auto run = [&](const DeltaInputs& in) {
+      const DeltaOutputs results = run_delta_rule(sizes, is_fused, in);
+      outputs.push_back(mx::reshape(results.out, shape(in.tokens, sizes.heads, 1, sizes.value_dim)));
+      return results.state;
+    };
+    const Range span = g.spans[i], guesses{span.end - g.step.sequences[i].guesses, span.end};
+    if (guesses.begin != span.begin) state = run(some_tokens(all, {span.begin, guesses.begin}, state));
+    if (guesses.empty()) continue;
+    DeltaInputs guessed = some_tokens(all, guesses, state);
+    for (mx::array* each : {&guessed.q, &guessed.k, &guessed.v, &guessed.log_decay, &guessed.beta}) {
+      *each = kept_beyond_step(g, *each);
+    }
+    run(guessed);
+    g.arrays.replays[i][index] = [sizes, is_fused, guessed](size_t count) {
+      return run_delta_rule(sizes, is_fused, some_tokens(guessed, {0, count}, guessed.state)).state;
+    };
   }
   const mx::array out = mx::concatenate(std::move(outputs), 0);
   g.set(rule.out, fused<scaled_like>(out, mx::array(1 / std::sqrt(key_dim)), g.any_shape(rule.b)));

@@ -7,6 +7,7 @@
 namespace yoke::cli::benchmark {
 
 Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes, size_t first_nodes, LoneShare lone) {
+  source = cluster.complete(std::move(source));
   ClusterOptions options = cluster.options_with_nodes();
   if (first_nodes > options.nodes.size()) {
     fail<UsageError>("--first is {}, but there are only {}; add nodes with --nodes, --peers or --hostfile", first_nodes,
@@ -18,7 +19,6 @@ Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes
   options.may_measure = true;
   options.prompt_tokens = sizes.prompt;
   options.generated_tokens = sizes.generated;
-  source.quantization = cluster.quantization();
   Deployment deployment =
       plan_deployment(std::move(source), options, {.sequences = sizes.batch, .step_tokens = cluster.step_tokens()});
   deployment.require_context(sizes.prompt + sizes.generated - 1, "the prompt with its reply");

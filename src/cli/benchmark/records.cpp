@@ -66,6 +66,8 @@ Json node_record(const Result& result, size_t rank) {
 }
 
 void add_timings(Json& object, const Result& result) {
+  object["guessed_tokens"] = result.spread(&Timing::guessed_tokens).mean;
+  object["accepted_tokens"] = result.spread(&Timing::accepted_tokens).mean;
   for (const auto& [name, figure] : kFigures) object[name] = result.spread(figure).mean;
   for (const auto& [name, figure] : kFigures) {
     const Spread spread = result.spread(figure);

@@ -27,6 +27,7 @@ struct Sizes {
 // Rates are totals over the batch.
 struct Timing {
   double ttft_s = 0, prompt_tps = 0, generation_tps = 0, total_s = 0;
+  double guessed_tokens = 0, accepted_tokens = 0;
 };
 
 struct Spread {

@@ -10,10 +10,11 @@
 namespace yoke::cli::benchmark {
 namespace {
 
-// Random ids and no stop tokens, so that every run does the same work.
-std::vector<Request> make_requests(Sizes sizes, size_t vocabulary) {
-  std::vector<Request> requests(sizes.batch, Request{.max_tokens = sizes.generated, .reuse_cache = false});
-  for (size_t i = 0; i < sizes.batch * sizes.prompt; ++i) {
+// Random ids unless there is a real prompt, and no stop tokens, so that every run does the same work.
+std::vector<Request> make_requests(Sizes sizes, size_t vocabulary, const std::vector<TokenId>& real_prompt) {
+  std::vector<Request> requests(sizes.batch,
+                                Request{.prompt = real_prompt, .max_tokens = sizes.generated, .reuse_cache = false});
+  for (size_t i = 0; i < sizes.batch * sizes.prompt && real_prompt.empty(); ++i) {
     requests[i / sizes.prompt].prompt.push_back(static_cast<TokenId>(random_bits(0, i) % vocabulary));
   }
   return requests;
@@ -25,6 +26,8 @@ Trial try_trial(Engine& engine, std::span<const Request> requests, Sizes sizes, 
   for (const Completion& completion : engine.generate(requests)) {
     timing.ttft_s = std::max(timing.ttft_s, completion.first_sample_s);
     timing.total_s = std::max(timing.total_s, completion.last_sample_s);
+    timing.guessed_tokens += static_cast<double>(completion.guesses.checked);
+    timing.accepted_tokens += static_cast<double>(completion.guesses.right);
   }
   timing.prompt_tps = static_cast<double>(sizes.tokens_in(0)) / timing.ttft_s;
   if (sizes.generated > 1) {
@@ -69,15 +72,21 @@ std::array<double, kPhases + 1> Trial::boundaries() const {
   return moments;
 }
 
-std::vector<Trial> run_trials(Engine& engine, Sizes sizes, const Method& method) {
+std::vector<Trial> run_trials(Engine& engine, Sizes& sizes, const Method& method) {
   // A lone share embeds only its own part of the vocabulary.
-  const std::vector<Request> requests =
-      make_requests(sizes, std::max<size_t>(engine.deployment().shape.vocabulary / method.share_of, 1));
+  std::vector<Request> requests =
+      make_requests(sizes, std::max<size_t>(engine.deployment().shape.vocabulary / method.share_of, 1), method.prompt);
   const auto print_line = [&](const std::string& line) {
     if (method.prints_lines) print(line + '\n');
   };
 
   print_line("Running warmup..");
+  if (!method.prompt.empty()) {  // Past its end a model repeats itself, which would flatter the guesses.
+    Request whole = requests.front();
+    whole.stop_tokens = method.stop_tokens;
+    sizes.generated = engine.generate({&whole, 1}).front().samples;
+    for (Request& request : requests) request.max_tokens = sizes.generated;
+  }
   run_trial(engine, requests, sizes, /*wants_trace=*/false);
   print_line(fmt::format("Timing with prompt_tokens={}, generation_tokens={}, batch_size={}.", sizes.prompt,
                          sizes.generated, sizes.batch));

@@ -12,6 +12,8 @@ struct Method {
   size_t trials = 5, delay_s = 0, share_of = 1;
   bool prints_lines = true;
   bool wants_trace = false;  // Of the last trial.
+  // A real prompt in place of random ones, and the tokens that end its reply.
+  std::vector<TokenId> prompt, stop_tokens;
 };
 
 struct Trial {
@@ -22,8 +24,8 @@ struct Trial {
   std::array<double, kPhases + 1> boundaries() const;
 };
 
-// After one whole run to warm up.
-std::vector<Trial> run_trials(Engine& engine, Sizes sizes, const Method& method);
+// After one whole run to warm up. If that ends a real prompt's reply early, so do the trials, and `sizes` says where.
+std::vector<Trial> run_trials(Engine& engine, Sizes& sizes, const Method& method);
 
 // Fills in what the trials measured.
 void add_figures(Result& result, const Deployment& deployment, std::span<const Trial> trials);

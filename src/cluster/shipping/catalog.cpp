@@ -56,9 +56,9 @@ class Recorder final : public WeightSource {
 
 }  // namespace
 
-void list_share(const Config& config, const WeightSource& weights, const Share& share, Catalog& catalog) {
+void list_share(const WeightSource& weights, const Share& share, Catalog& catalog) {
   Recorder recorder(weights, catalog);
-  const Program program = build_program(*make_model(config, recorder), recorder, share);
+  const Program program = build_program(catalog.model, recorder, share);
   for (const VectorSlice& vector : program.vectors) {
     for (const Range& run : vector.runs) {
       if (!run.empty()) recorder.add_pieces(vector.rectangle_of(run));

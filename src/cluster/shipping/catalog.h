@@ -4,7 +4,7 @@
 
 namespace yoke::shipping {
 
-// Builds the Program of `share`, and fills in the catalog's answers, weights and pieces.
-void list_share(const Config& config, const WeightSource& weights, const Share& share, Catalog& catalog);
+// Builds the Program of `share` of the catalog's model, and fills in its answers, weights and pieces.
+void list_share(const WeightSource& weights, const Share& share, Catalog& catalog);
 
 }  // namespace yoke::shipping

@@ -81,11 +81,13 @@ OpenCheckpoint open_checkpoint(const ModelSource& model) {
   OpenCheckpoint checkpoint{model.open_original_weights(), likeness_of(files),
                             digest_of(std::string(version()), model.config_text, state)};
   if (state_of(paths) != state) fail("the checkpoint in {} is being written; wait until that ends", model.folder);
+  if (model.has_draft()) checkpoint.stamp = digest_of(checkpoint.stamp, open_checkpoint(model.draft()).stamp);
   return checkpoint;
 }
 
 std::shared_ptr<const WeightSource> find_local_copy(ModelSource model, const Digest& likeness,
                                                     std::span<const fs::path> folders) {
+  model.set_draft({});  // That always comes from the head.
   for (const fs::path& place : places_to_look(folders)) {
     try {
       if (read_text_file(place / "config.json") != model.config_text) continue;

@@ -86,7 +86,9 @@ std::shared_ptr<const WeightSource> receive_weights(MessageLink& link, const Wei
   FromHead message = decode_from_head(bytes);
   if (const auto* denial = std::get_if<Denial>(&message)) fail("on the head: {}", denial->reason);
   auto* catalog = std::get_if<Catalog>(&message);
-  if (catalog == nullptr || !catalog->model.folder.empty()) fail("the head's list of weights is malformed");
+  if (catalog == nullptr || !catalog->model.folder.empty() || !catalog->model.draft_folder.empty()) {
+    fail("the head's list of weights is malformed");
+  }
   const ModelSource& model = catalog->model;
   if (model.random_weights) return model.with_quantization(model.open_original_weights());
   return std::make_shared<ShippedWeights>(link, std::move(*catalog), store);

@@ -130,7 +130,7 @@ Shipment WeightSender::serve(MessageLink& link, const Share& share, const std::s
   using namespace shipping;
   Catalog catalog = state_->common;
   try {
-    if (state_->weights) list_share(catalog.model.config(), *state_->weights, share, catalog);
+    if (state_->weights) list_share(*state_->weights, share, catalog);
   } catch (const Error& error) {
     link.send(encode(FromHead(Denial{error.what()})));
     return {};

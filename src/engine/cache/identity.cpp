@@ -19,8 +19,8 @@ DiskCacheOptions disk_cache_options(const Deployment& deployment, std::span<cons
   DiskCacheOptions options{.folder = folder / "prefixes", .most_bytes = most_bytes, .ranks = ranks.size()};
   wire::Writer write(options.identity);
   const ModelSource& source = deployment.loads.front().model;
-  write(std::string(version()), kPageTokens, source.config_text, source.random_weights, source.quantization,
-        describe_weight_files(source));
+  write(std::string(version()), kPageTokens, source.config_text, source.draft_config_text, source.random_weights,
+        source.quantization, describe_weight_files(source));
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     // The instruction set decides the layout of a page. What follows a comma, such as the thread count, does not.
     const std::string& device = ranks[rank].device;

@@ -130,6 +130,15 @@ void PrefixCache::release(SequenceId sequence) {
   commands_.emplace_back(FreeSequence{sequence});
 }
 
+void PrefixCache::keep_guesses(SequenceId sequence, size_t count) {
+  if (traits_.has_recurrent_state && count != 0) kept_guesses_.push_back({sequence, static_cast<uint32_t>(count)});
+}
+
+void PrefixCache::write_commands(Step& step) {
+  step.cache_commands = std::exchange(commands_, {});
+  step.kept_guesses = std::exchange(kept_guesses_, {});
+}
+
 PageTable PrefixCache::share(const PageTables& from, PagePool kind, Range entries, Hold hold) {
   PageTable shared{entries.begin};
   for (size_t entry = entries.begin; entry < entries.end; ++entry) {

@@ -71,6 +71,11 @@ class PrefixCache {
   void save(SequenceId sequence, std::span<const TokenId> tokens, bool is_for_disk);
   void release(SequenceId sequence);
 
+  // Precedes all commands so far, so none of those may have saved the sequence since its guesses ran.
+  void keep_guesses(SequenceId sequence, size_t count);
+
+  // Moves what has been decided into the Step.
+  void write_commands(Step& step);
   std::vector<CacheCommand>& commands() { return commands_; }
 
  private:
@@ -102,6 +107,7 @@ class PrefixCache {
   std::array<std::vector<uint32_t>, kPagePools> set_aside_;
   std::list<CachedPrefix> prefixes_;
   std::vector<CacheCommand> commands_;
+  std::vector<KeptGuesses> kept_guesses_;
   uint64_t clock_ = 0, evictions_ = 0;
 };
 

@@ -8,7 +8,7 @@
 namespace yoke {
 namespace {
 
-class Qwen35 : public Decoder {
+class Qwen35 : public Decoder, PredictionHead {
  public:
   Qwen35(const Config& whole_config, const WeightSource& weights)
       : Decoder(whole_config, weights, {.head_dim = 256, .rotary_fraction = 0.25}),
@@ -32,10 +32,36 @@ class Qwen35 : public Decoder {
     attention_settings.gate = AttentionSettings::Gate::in_q_proj;
   }
 
+  const PredictionHead* prediction_head() const override { return this; }
+
  private:
   Value mixer(ProgramBuilder& builder, size_t index, Value in) const override {
-    if (!is_linear_[index]) return Decoder::mixer(builder, index, in);
+    if (index == shape().layers || !is_linear_[index]) return Decoder::mixer(builder, index, in);
     return delta_net(builder, layer_module(index) + ".linear_attn", in, delta_net_);
+  }
+
+  bool is_in(const WeightSource& weights) const override { return weights.has_prefix("mtp."); }
+
+  // After the final norm, as vLLM takes it.
+  Value hidden_state(ProgramBuilder& builder, Value stream) const override { return final_norm(builder, stream); }
+
+  Value predict(ProgramBuilder& builder, Value hidden) const override {
+    const size_t width = shape().hidden;
+    const Range own = builder.share().split(width);
+    // The input of fc is the two side by side.
+    const auto half_of_fc = [&](const char* norm, Value in, size_t first) {
+      const MatrixId half = builder.matrix({"mtp.fc.weight", {width, 2 * width}}, {own}, {first, first + width});
+      return builder.linear(rms_norm(builder, norm, in, width, norm_style), half);
+    };
+    const Value embedded = embed(builder);
+    Value part = own.empty() ? builder.zeros(0) : half_of_fc("mtp.pre_fc_norm_embedding", embedded, 0);
+    if (!own.empty()) part = builder.mix(part, half_of_fc("mtp.pre_fc_norm_hidden", hidden, width));
+    const Value stream = layer(builder, shape().layers, builder.all_gather(part, builder.share().boundaries(width)));
+    return rms_norm(builder, "mtp.norm", builder.pick_rows(stream), width, norm_style);
+  }
+
+  Value logits_of_prediction(ProgramBuilder& builder, Value predicted) const override {
+    return output_matrix(builder, predicted);
   }
 
   DeltaNetSettings delta_net_;

@@ -32,6 +32,7 @@ Prompter& prompter_for(size_t index) {
 TokenId sample(GrammarConstraint* constraint, std::string_view& wish) {
   std::array<uint32_t, kVocabulary / 32> mask{};
   const bool is_free = constraint == nullptr || !constraint->fill_mask(mask);
+  if (!is_free && mask == decltype(mask){}) fail("the constraint forbids every token");
   const auto is_allowed = [&](uint8_t token) { return is_free || (mask[token / 32] >> token % 32 & 1) != 0; };
   auto token = static_cast<uint8_t>(wish.empty() ? '!' : wish[0]);
   if (wish.empty()) {

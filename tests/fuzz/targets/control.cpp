@@ -19,7 +19,8 @@ namespace {
 enum Decoder : char { kHead, kRank, kNodeRequest, kNodeReply, kShippingHead, kShippingRank, kAddress, kDecoders };
 
 constexpr size_t kVocabulary = 50, kMostBytes = 1 << 16;
-constexpr StepLimits kLimits{.tokens = 16, .output_rows = 8, .sequences = 4, .context = 256, .pages = {8, 4}};
+constexpr StepLimits kLimits{
+    .tokens = 16, .output_rows = 8, .sequences = 4, .context = 256, .pages = {8, 4}, .guesses = 3};
 
 // Any other message is only passed on or shown.
 void use(const auto& /*message*/) {}
@@ -126,7 +127,9 @@ std::vector<std::string> seeds() {
   const Step step{
       {AssignPages{.pages = {1, 2}}, CopyBlock{.to = 1}, ExportBlock(), ImportBlock{.parts = {"kv"}}, FreeSequence()},
       {{.tokens = {1, 2}, .output = Output::logits},
-       {1, 9, {kPreviousSample}, Output::sample, sampling, {4, 5}, 1, {0xFFFF}, true, 2}}};
+       {1, 9, {kPreviousSample}, Output::sample, sampling, {{{4, 5}, 1, {0xFFFF}}}, true, 2},
+       {.sequence = 2, .tokens = {1, 2, 3}, .output = Output::checks, .guesses = 2, .wanted_drafts = 1}},
+      {{2, 1}}};
   all.push_back(char{kHead} + encode(HeadMessage(Load{.share = share, .device = "cpu"})));
   all.push_back(char{kHead} + encode(HeadMessage(step)));
   const calibration::Request request{.device = "cpu", .probes = {{}}};

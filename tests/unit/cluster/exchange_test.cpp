@@ -77,7 +77,8 @@ void run_feedback(Group& group, Range first_team, Range last_team) {
     for (const SequenceId id : {1U, 0U}) {
       const bool looks_back = i != 0 && i % 50 < (id == 0 ? 5 : 1);
       const TokenId token = looks_back ? kPreviousSample : 3;
-      step.sequences.push_back({.sequence = id, .tokens = {token}, .output = Output::sample, .history = {4, token}});
+      step.sequences.push_back(
+          {.sequence = id, .tokens = {token}, .output = Output::sample, .conditions = {{.history = {4, token}}}});
       if (is_last) result.samples.push_back(10 * i + static_cast<TokenId>(id));
     }
     const Step sent = step;
@@ -85,14 +86,14 @@ void run_feedback(Group& group, Range first_team, Range last_team) {
     for (size_t k = 0; k < 2; ++k) {
       const TokenId token = sent.sequences[k].tokens[0];
       const TokenId real = token == 3 ? 3 : 10 * (i - 1) + static_cast<TokenId>(sent.sequences[k].sequence);
-      EXPECT_EQ(step.sequences[k].tokens, std::vector{is_first ? real : token});
-      EXPECT_EQ(step.sequences[k].history, (std::vector{4, is_last ? real : token}));
+      EXPECT_EQ(step.sequences[k].tokens, std::vector{is_first || is_last ? real : token});
+      EXPECT_EQ(step.sequences[k].conditions[0].history, (std::vector{4, is_last ? real : token}));
     }
     feedback.record(step, result);
   }
   Step last{{}, {{.tokens = {kPreviousSample}}}};
   feedback.resolve(last);
-  EXPECT_EQ(last.sequences[0].tokens[0], is_first ? 1000 : kPreviousSample);
+  EXPECT_EQ(last.sequences[0].tokens[0], is_first || is_last ? 1000 : kPreviousSample);
 }
 
 TEST(SampleFeedback, ThePreviousSampleReachesTheFirstStage) {

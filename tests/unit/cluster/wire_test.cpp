@@ -11,43 +11,57 @@ using testing::VariantWith;
 using namespace std::string_literals;
 
 // No field has its default, and FieldsAre stops compiling when a struct gains one.
-const Load kLoad{{"a folder", "config.json", "{\0}"s, true, "nvfp4", {{"a", {1.5F, 2}}, {"b", {}}}},
-                 {3, {4, 9}, {2, 4}, {0.25, 3}, {1, 2}, {4, 5}, ExpertPlacement::split, false, Peers::absent},
-                 {0, 1},
-                 {4, 5},
-                 "cpu",
-                 {{512, 7, 8, 1ULL << 40, {11, 12}, 13}, true, 2, {5, 6}}};
+const Load kLoad{
+    {"a folder", "config.json", "{\0}"s, true, "nvfp4", {{"a", {1.5F, 2}}, {"b", {}}}, "draft", "its config", "{}"},
+    {3,
+     {4, 9},
+     {2, 4},
+     {0.25, 3},
+     {1, 2},
+     {4, 5},
+     ExpertPlacement::split,
+     false,
+     Peers::absent,
+     DrafterKind::draft_model},
+    {0, 1},
+    {4, 5},
+    "cpu",
+    {{512, 7, 8, 1ULL << 40, {11, 12}, 13, 14}, true, 2, {5, 6}}};
 const Step kStep{{FreeSequence{2}, AssignPages{1, PagePool::window, 3, {9, 4}, true}},
                  {{5,
                    70,
                    {kPreviousSample, 8},
                    Output::logits,
                    {{{4, -1.5F}}, 2, 3, 4, 5, 6, 0.5F, 0.25F, UINT64_MAX},
-                   {1, 2},
-                   1,
-                   {6},
+                   {{{1, 2}, 1, {6}}},
                    true,
-                   3}}};
+                   3,
+                   1,
+                   4,
+                   9}},
+                 {{5, 2}}};
 
 const std::vector<HeadMessage> kHeadMessages = {kLoad,         Connect{{"", "\0\xFF"s}},
                                                 kStep,         Step(),
                                                 AskReport(),   Join{1, 2, Transport::tcp, 60, true, {"eth0"}, 5},
                                                 Parcel{"abc"}, Measure{{4, 64}}};
-const std::vector<RankMessage> kRankMessages = {Listening{"\0\xFF"s},
-                                                Report{"cpu", "shm", 1ULL << 40, 2, 3},
-                                                StepResult{{kNoToken, 7}, {-1.5F}, {{-2, {{7, -2}}}}, {"\0"s}},
-                                                Heartbeat(),
-                                                Failure{"why", FaultKind::crash},
-                                                Joined{{{1, {{"tcp"}}, {}, {2}}}, {"note"}},
-                                                Measurements{{{1, 2}}, {0.5}}};
+const std::vector<RankMessage> kRankMessages = {
+    Listening{"\0\xFF"s},
+    Report{"cpu", "shm", 1ULL << 40, 2, 3},
+    StepResult{{kNoToken, 7}, {-1.5F}, {{-2, {{7, -2}}}}, {"\0"s}, {8}, 0.5F, 2},
+    Heartbeat(),
+    Failure{"why", FaultKind::crash},
+    Joined{{{1, {{"tcp"}}, {}, {2}}}, {"note"}},
+    Measurements{{{1, 2}}, {0.5}}};
 
 TEST(Wire, ALoadSurvives) {
   const auto load = std::get<Load>(decode_head_message(encode(HeadMessage(kLoad))));
-  EXPECT_THAT(load, FieldsAre(FieldsAre("a folder", "config.json", "{\0}"s, true, "nvfp4", kLoad.model.magnitudes),
+  EXPECT_THAT(load, FieldsAre(FieldsAre("a folder", "config.json", "{\0}"s, true, "nvfp4", kLoad.model.magnitudes,
+                                        "draft", "its config", "{}"),
                               FieldsAre(3, Range{4, 9}, Range{2, 4}, ElementsAre(0.25, 3), Range{1, 2}, Range{4, 5},
-                                        ExpertPlacement::split, false, Peers::absent),
+                                        ExpertPlacement::split, false, Peers::absent, DrafterKind::draft_model),
                               Range{0, 1}, Range{4, 5}, "cpu",
-                              FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12), 13), true, 2,
+                              FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12), 13, 14), true, 2,
                                         ElementsAre(5, 6))));
 }
 
@@ -58,7 +72,9 @@ TEST(Wire, AStepSurvives) {
       step, FieldsAre(ElementsAre(VariantWith<FreeSequence>(FieldsAre(2)),
                                   VariantWith<AssignPages>(FieldsAre(1, PagePool::window, 3, ElementsAre(9, 4), true))),
                       ElementsAre(FieldsAre(5, 70, ElementsAre(kPreviousSample, 8), Output::logits, sampling,
-                                            ElementsAre(1, 2), 1, ElementsAre(6), true, 3))));
+                                            ElementsAre(FieldsAre(ElementsAre(1, 2), 1, ElementsAre(6))), true, 3, 1, 4,
+                                            9, 0)),
+                      ElementsAre(FieldsAre(5, 2)), ProgramPart::model, ElementsAre()));
 }
 
 TEST(Wire, TheOtherMessagesSurvive) {
@@ -67,9 +83,9 @@ TEST(Wire, TheOtherMessagesSurvive) {
   EXPECT_TRUE(std::holds_alternative<AskReport>(decode_head_message(encode(kHeadMessages[4]))));
   EXPECT_THAT(std::get<Listening>(again(0)), FieldsAre("\0\xFF"s));
   EXPECT_THAT(std::get<Report>(again(1)), FieldsAre("cpu", "shm", 1ULL << 40, 2, 3, testing::_));
-  EXPECT_THAT(std::get<StepResult>(again(2)),
-              FieldsAre(ElementsAre(kNoToken, 7), ElementsAre(-1.5F),
-                        ElementsAre(FieldsAre(-2, ElementsAre(Pair(7, -2)))), ElementsAre("\0"s)));
+  EXPECT_THAT(std::get<StepResult>(again(2)), FieldsAre(ElementsAre(kNoToken, 7), ElementsAre(-1.5F),
+                                                        ElementsAre(FieldsAre(-2, ElementsAre(Pair(7, -2)))),
+                                                        ElementsAre("\0"s), ElementsAre(8), 0.5F, 2, ElementsAre()));
   EXPECT_TRUE(std::holds_alternative<Heartbeat>(again(3)));
   EXPECT_THAT(std::get<Failure>(again(4)), FieldsAre("why", FaultKind::crash));
   EXPECT_THAT(std::get<Join>(decode_head_message(encode(kHeadMessages[5]))),

@@ -35,7 +35,8 @@ Script decoding(const RandomModel& tiny) {
        {Sampling(), Sampling{.temperature = 1}, Sampling{.temperature = 1, .top_k = 40},
         Sampling{.logit_bias = {{3, 1}}, .repetition_penalty = 2, .temperature = 1, .top_p = 0.9F, .min_p = 0.1F}}) {
     Step& step = script.add({{0, position, 1, Output::sample}, {1, position - 125, 1, Output::sample}});
-    for (SequenceStep& sequence : step.sequences) sequence.sampling = sampling, sequence.history = {1, 2, 2};
+    for (SequenceStep& sequence : step.sequences)
+      sequence.sampling = sampling, sequence.conditions = {{.history = {1, 2, 2}}};
     ++position;
   }
   script.add({{0, position, 1, Output::sample}});

@@ -33,6 +33,34 @@ TEST(Models, EveryFamilyOnOneRank) {
   }
 }
 
+// The oracle is held to the same Steps without the wrong guesses, so that it cannot share a mistake.
+TEST(Models, WrongGuessesLeaveNoTrace) {
+  for (const std::string& config : tiny_configs()) {
+    SCOPED_TRACE(config);
+    const RandomModel tiny(config);
+    const Program program = tiny.whole_program();
+    const size_t vocabulary = tiny.model->shape().vocabulary, window = ProgramCost(program, true).window();
+    const Script guessing = Script(vocabulary, window).add_guesses();
+    expect_like_oracle(program, *tiny.weights, guessing, kRoundedModel);
+
+    std::vector<TokenId> kept;
+    for (const Step& step : guessing.steps()) {
+      for (const SequenceStep& each : step.sequences) {
+        if (each.sequence != 0) continue;
+        kept.resize(each.position);
+        kept.insert(kept.end(), each.tokens.begin(), each.tokens.end());
+      }
+    }
+    Script plain(vocabulary, window);
+    plain.add({{0, 0, kept.size()}}).sequences[0].tokens = kept;
+    const auto last_row = [&](const Script& script) {
+      const std::vector<float> logits = run_script(oracle_target(), program, *tiny.weights, script).back().logits;
+      return std::vector(logits.end() - static_cast<ptrdiff_t>(vocabulary), logits.end());
+    };
+    EXPECT_EQ(last_row(guessing), last_row(plain));
+  }
+}
+
 void check_split(const RandomModel& tiny, const Layout& layout, const Groups& groups, const Script& script) {
   const Results expected = run_script(oracle_target(), tiny.whole_program(), *tiny.weights, script);
   const Plan plan = make_plan(*tiny.model, *tiny.weights, layout);
@@ -72,7 +100,7 @@ TEST(Models, EveryFamilyInTensorPipelineAndMixedLayouts) {
   }
 }
 
-// The middle of these Steps falls inside a sequence with each kind of output, and between two sequences.
+// The middle of these Steps falls inside a sequence with each kind of output, between two sequences, and among guesses.
 TEST(Models, StepsThatAreLargeEnoughToHalveInTensorLayouts) {
   for (const Layout& layout : {Layout{.nodes = 2, .experts = ExpertPlacement::whole}, Layout{3, 1}}) {
     const Groups groups = join(layout.nodes, Transport::automatic);
@@ -85,7 +113,9 @@ TEST(Models, StepsThatAreLargeEnoughToHalveInTensorLayouts) {
       script.add({{1, 0, 3}, {0, 0, 258}});
       script.add({{0, 258, 1}, {1, 3, 259, Output::sample}});
       script.add({{2, 0, 130, Output::none}, {1, 262, 130}});
-      script.add({{0, 259, 1}, {1, 392, 1}, {2, 130, 1}});
+      script.add({{3, 0, 126, Output::none}, {0, 259, 8, Output::logits, 7}, {2, 130, 126, Output::none}});
+      script.keep(0, 3);
+      script.add({{0, 263, 1}, {1, 392, 1}, {2, 256, 1}});
       check_split(tiny, layout, groups, script);
     }
   }

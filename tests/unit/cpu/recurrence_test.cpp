@@ -20,8 +20,9 @@ TEST(Convolution, AwkwardWidthsAndLengths) {
     for (const size_t length : {1, 2, 4, 7}) {
       SCOPED_TRACE(fmt::format("width {}, length {}", width, length));
       Trial t;
-      t.check(t.builder.convolution(t.random_input(width), t.random_vector(width * length, -1, 1), length),
-              recurrent_steps());
+      const Value out = t.builder.convolution(t.random_input(width), t.random_vector(width * length, -1, 1), length);
+      t.check(out, recurrent_steps());
+      t.check(out, Script(Trial::kTokens).add_guesses());
     }
   }
 }
@@ -47,6 +48,7 @@ void check_delta_rule(Heads heads, float most_log_rate) {
       .head_offset = heads.offset,
   });
   t.check(out, recurrent_steps());
+  t.check(out, Script(Trial::kTokens).add_guesses());
 }
 
 TEST(DeltaRule, AwkwardHeads) {

@@ -38,8 +38,22 @@ Step& Script::add(const std::vector<Entry>& entries) {
     std::vector<TokenId> tokens(entry.count);
     for (TokenId& token : tokens) token = static_cast<TokenId>(dice_.below(vocabulary_));
     next_.sequences.push_back({entry.sequence, static_cast<uint32_t>(entry.position), tokens, entry.output});
+    next_.sequences.back().guesses = entry.guesses;
   }
   return steps_.emplace_back(std::exchange(next_, {}));
+}
+
+Script& Script::add_guesses() {
+  add({{0, 0, 57}, {1, 0, 4, Output::logits, 3}});  // From the very start, and none is right.
+  add({{0, 57, 16, Output::logits, 15}, {1, 1, 2, Output::logits, 1}});
+  keep(0, 2), keep(1, 1);  // The first has gone into another page, and comes back.
+  add({{0, 60, 8, Output::logits, 7}, {2, 0, 40}, {1, 3, 1}});
+  keep(0, 7);
+  add({{1, 4, 6, Output::logits, 2}});
+  add({{0, 68, 3, Output::logits, 2}});
+  keep(1, 1);  // Another Step has come between.
+  add({{1, 9, 2}, {0, 69, 1}});
+  return *this;
 }
 
 Script& Script::add_chunks(const std::vector<size_t>& counts) {
@@ -63,6 +77,7 @@ StepLimits Script::limits() const {
       limits.tokens = std::max(limits.tokens, tokens += sequence.tokens.size());
       limits.output_rows = std::max(limits.output_rows, outputs += sequence.output_rows());
       limits.sequences = std::max<size_t>(limits.sequences, sequence.sequence + 1);
+      limits.guesses = std::max<size_t>(limits.guesses, sequence.guesses);
       limits.context = std::max(limits.context, sequence.position + sequence.tokens.size());
     }
   }

@@ -16,6 +16,7 @@ class Script {
     SequenceId sequence;
     size_t position, count;
     Output output = Output::logits;
+    uint32_t guesses = 0;
   };
 
   // `window` is the program's widest, or 0.
@@ -24,7 +25,10 @@ class Script {
   Step& add(const std::vector<Entry>& entries);
   // For each count, a Step that continues sequence 0.
   Script& add_chunks(const std::vector<size_t>& counts);
-  // In the next Step.
+  // Steps of three new sequences with guesses, of which none, some or all are kept.
+  Script& add_guesses();
+  // These two are for the next Step.
+  void keep(SequenceId sequence, uint32_t guesses) { next_.kept_guesses.push_back({sequence, guesses}); }
   void free(SequenceId sequence);
 
   const std::vector<Step>& steps() const { return steps_; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <span>
 #include <vector>
@@ -25,7 +26,7 @@ inline TokenId next_token(std::span<const TokenId> tokens, std::span<const uint3
 }
 
 // Runs that model as a rank would, on blocks that hold tokens. A page that is lost or given out twice changes a sample.
-// The state in a slot is all of its tokens.
+// The state in a slot is all of its certain tokens.
 class PagedModel {
  public:
   PagedModel(const StepLimits& limits, const CacheTraits& traits) : limits_(limits), traits_(traits) {}
@@ -33,10 +34,14 @@ class PagedModel {
   StepResult run(const Step& step) {
     limits_.check(step);
     result_.clear();
+    for (const auto [sequence, count] : step.kept_guesses) {
+      std::copy_n(guessed_.at(sequence).begin(), count, std::back_inserter(blocks_[{Store::states, sequence}]));
+    }
     for (const CacheCommand& command : step.cache_commands) {
       std::visit([this](const auto& each) { obey(each); }, command);
     }
-    for (const SequenceStep& each : step.sequences) store(each);
+    size_t rows = 0;
+    for (const SequenceStep& each : step.sequences) store(each), rows += each.tokens.size();
     for (const SequenceStep& each : step.sequences) {
       const size_t end = each.position + each.tokens.size(), window = traits_.window;
       const Tokens all = read(PagePool::full, each.sequence, 0, end);
@@ -44,15 +49,20 @@ class PagedModel {
       const size_t oldest = window == 0 ? end : each.position + 1 - std::min<size_t>(each.position + 1, window);
       const Tokens recent = read(PagePool::window, each.sequence, oldest, end);
       if (!std::ranges::equal(recent, std::span(all).subspan(oldest))) fail("the window's pages hold other tokens");
-      if (traits_.has_recurrent_state && blocks_[{Store::states, each.sequence}] != all) {
+      const auto certain = std::span(all).first(end - each.guesses);
+      if (traits_.has_recurrent_state && !std::ranges::equal(blocks_[{Store::states, each.sequence}], certain)) {
         fail("the state holds other tokens");
       }
-      if (each.output != Output::sample) continue;
-      result_.samples.push_back(previous_[each.sequence] = next_token(all, each.allowed));
-      if (each.wants_logprobs) result_.logprobs.push_back({-static_cast<float>(end)});
+      if (each.sample_count() != 0) sample(each, all);
     }
+    result_.model_s = 1 + row_cost * static_cast<float>(rows - 1);
+    result_.drafter_s = draft_cost * static_cast<float>(result_.drafts.size());
     return result_;
   }
+
+  // A draft of the token at a position is wrong if this says so.
+  std::function<bool(size_t position)> errs_at = [](size_t) { return false; };
+  float row_cost = 0, draft_cost = 0;  // As StepCosts has them.
 
  private:
   using Tokens = std::vector<TokenId>;
@@ -78,13 +88,32 @@ class PagedModel {
 
   void store(const SequenceStep& each) {
     Tokens& state = blocks_[{Store::states, each.sequence}];
+    Tokens& guessed = guessed_[each.sequence] = {};
     if (!traits_.has_recurrent_state) state.resize(each.position);
     for (size_t end = each.position; const TokenId token : each.tokens) {
       const TokenId real = token == kPreviousSample ? std::max(previous_.at(each.sequence), 0) : token;
       slot(PagePool::full, each.sequence, end) = real;
       if (traits_.window != 0) slot(PagePool::window, each.sequence, end) = real;
-      state.push_back(real);
+      (end < each.position + each.certain_tokens() ? state : guessed).push_back(real);
       ++end;
+    }
+  }
+
+  void sample(const SequenceStep& each, Tokens all) {
+    const size_t count = each.sample_count(), first = all.size() + 1 - count;
+    for (size_t i = 0; i < count; ++i) {
+      const auto allowed = each.conditions.empty() ? std::vector<uint32_t>() : each.conditions.at(i).allowed;
+      result_.samples.push_back(previous_[each.sequence] = next_token(std::span(all).first(first + i), allowed));
+      if (each.wants_logprobs) result_.logprobs.push_back({-static_cast<float>(first + i)});
+    }
+    const auto samples = std::span(result_.samples).last(count);
+    const size_t right = count_right(std::span(each.tokens).last(each.guesses), samples);
+    all.resize(first + right), all.push_back(samples[right]);
+    for (size_t i = 0; i < each.wanted_drafts; ++i) {
+      slot(PagePool::full, each.sequence, all.size() - 1) = kNoToken;  // A drafter needs these pages.
+      if (traits_.window != 0) slot(PagePool::window, each.sequence, all.size() - 1) = kNoToken;
+      all.push_back(next_token(all) ^ (errs_at(all.size()) ? 1 : 0));
+      result_.drafts.push_back(all.back());
     }
   }
 
@@ -108,6 +137,7 @@ class PagedModel {
   std::map<SequenceId, Table> tables_;
   std::map<std::pair<Store, uint32_t>, Tokens> blocks_;
   std::map<SequenceId, TokenId> previous_;
+  std::map<SequenceId, Tokens> guessed_;
   StepResult result_;
 };
 

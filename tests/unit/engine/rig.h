@@ -19,9 +19,28 @@ inline Tokens continuation(Tokens tokens, size_t count) {
   return {tokens.end() - static_cast<ptrdiff_t>(count), tokens.end()};
 }
 
+// Allows the multiples of one more than the tokens so far.
+struct Multiples : Constraint {
+  bool fill_mask(std::span<uint32_t> mask) override {
+    if (accepted.size() == throws_at_mask) fail("no mask");
+    for (size_t token = 0; token < kPagedVocabulary && accepted.size() != forbids_at; token += accepted.size() + 1) {
+      mask[token / 32] |= 1U << token % 32;
+    }
+    return true;
+  }
+  void accept(TokenId token) override {
+    if (accepted.size() == throws_at_token) fail("no token");
+    accepted.push_back(token);
+  }
+  void roll_back(size_t count) override { accepted.resize(accepted.size() - count); }
+
+  Tokens accepted;
+  size_t throws_at_mask = SIZE_MAX, throws_at_token = SIZE_MAX, forbids_at = SIZE_MAX;
+};
+
 struct RigOptions {
   CacheTraits traits;
-  size_t chunk = 128, sequences = 4, pages = 400, snapshots = 8, stages = 1;
+  size_t chunk = 128, sequences = 4, pages = 400, snapshots = 8, stages = 1, guesses = 0;
 
   // The window pool is as small as a plan may make it.
   StepLimits limits() const {
@@ -29,7 +48,7 @@ struct RigOptions {
       return traits.window == 0 ? 0 : divide_up(traits.window - 1 + tokens, kPageTokens) + 1;
     };
     const size_t windows = std::min(pages, sequences * window(chunk) + snapshots * window(1));
-    return {chunk, sequences, sequences, pages * kPageTokens, {pages, windows}, snapshots};
+    return {chunk, sequences + 2 * guesses, sequences, pages * kPageTokens, {pages, windows}, snapshots, guesses};
   }
 };
 

@@ -9,24 +9,6 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// Allows the multiples of one more than the tokens so far.
-struct Multiples : Constraint {
-  bool fill_mask(std::span<uint32_t> mask) override {
-    if (accepted.size() == throws_at_mask) fail("no mask");
-    for (size_t token = 0; token < kPagedVocabulary && accepted.size() != forbids_at; token += accepted.size() + 1) {
-      mask[token / 32] |= 1U << token % 32;
-    }
-    return true;
-  }
-  void accept(TokenId token) override {
-    if (accepted.size() == throws_at_token) fail("no token");
-    accepted.push_back(token);
-  }
-
-  Tokens accepted;
-  size_t throws_at_mask = SIZE_MAX, throws_at_token = SIZE_MAX, forbids_at = SIZE_MAX;
-};
-
 TEST(Scheduler, PromptsGoInChunksAndDecodingRunsOneAhead) {
   Rig rig({.chunk = 4, .stages = 3});
   Scheduler& scheduler = rig.scheduler;
@@ -60,7 +42,7 @@ TEST(Scheduler, ProgressComesFirstAndLogprobsGoToWhoAsked) {
   ASSERT_EQ(events.size(), 4);
   EXPECT_THAT(std::get<event::Progress>(events[0]), testing::FieldsAre(100, 100));
   EXPECT_EQ(std::get<event::Token>(events[2]).logprobs.value_or(Logprobs()).sampled, -201);
-  EXPECT_THAT(std::get<event::Finished>(events[3]), testing::FieldsAre(FinishReason::length, 100, 2));
+  EXPECT_THAT(std::get<event::Finished>(events[3]), testing::FieldsAre(FinishReason::length, 100, 2, testing::_));
   EXPECT_FALSE(std::get<event::Token>(rig.outcomes[plain].events[3]).logprobs);
   const RequestId longer = rig.scheduler.add({counting(300, 500), 1});
   rig.finish();
@@ -119,7 +101,7 @@ TEST(Scheduler, AStopTokenEndsARequestAndIsLeftOut) {
   rig.scheduler.add({prompt, 9});
   rig.finish();
   EXPECT_EQ(rig.outcomes[1].tokens, continuation(prompt, 3));
-  EXPECT_THAT(rig.outcomes[1].finished, testing::Optional(testing::FieldsAre(FinishReason::stop, 0, 4)));
+  EXPECT_THAT(rig.outcomes[1].finished, testing::Optional(testing::FieldsAre(FinishReason::stop, 0, 4, testing::_)));
   EXPECT_EQ(rig.outcomes[2].tokens, expected);
 }
 
@@ -144,7 +126,8 @@ TEST(Scheduler, ACancelledRequestGetsNoMoreWork) {
   rig.finish();
   EXPECT_EQ(rig.steps.size(), steps + 20);
   EXPECT_EQ(rig.outcomes[1].tokens, continuation({1}, 5));
-  EXPECT_THAT(rig.outcomes[2].finished, testing::Optional(testing::FieldsAre(FinishReason::cancelled, 0, 0)));
+  EXPECT_THAT(rig.outcomes[2].finished,
+              testing::Optional(testing::FieldsAre(FinishReason::cancelled, 0, 0, testing::_)));
   EXPECT_EQ(rig.outcomes[3].tokens, continuation({3}, 20));
 }
 
@@ -216,11 +199,11 @@ TEST(Scheduler, HistoriesHoldTheLatestTokensAndMarkThoseGenerated) {
     ASSERT_EQ(rig.steps.size(), 8);
     for (size_t end = 6; const Step& step : rig.steps) {
       const size_t first = context == 0 ? 0 : end - std::min(end, context);
-      Tokens history = step.sequences.at(0).history;
+      Tokens history = step.sequences.at(0).conditions.at(0).history;
       if (history.back() == kPreviousSample) history.back() = all[end - 1];
       EXPECT_EQ(history, Tokens(&all[first], &all[end]));
-      EXPECT_EQ(step.sequences[0].generated_from, first < 6 ? 6 - first : 0);
-      EXPECT_THAT(step.sequences.at(1).history, ElementsAre());
+      EXPECT_EQ(step.sequences[0].conditions[0].generated_from, first < 6 ? 6 - first : 0);
+      EXPECT_THAT(step.sequences.at(1).conditions, ElementsAre());
       ++end;
     }
   }
@@ -234,7 +217,7 @@ TEST(Scheduler, HistoriesDoNotGrowWithALongPrompt) {
        {std::pair{Sampling{.repetition_penalty = 2}, Tokens{4, 7}}, {Sampling{.presence_penalty = 1}, Tokens()}}) {
     Rig rig;
     rig.computed({prompt, 3, sampling});
-    const SequenceStep& last = rig.steps.back().sequences.at(0);
+    const Conditions& last = rig.steps.back().sequences.at(0).conditions.at(0);
     EXPECT_EQ(last.history, (seen + Tokens{reply[0], kPreviousSample}));
     EXPECT_EQ(last.generated_from, seen.size());
   }

@@ -193,6 +193,7 @@ struct Gate : Constraint {
     is_reached.notify_all();
     is_open.wait(false);
   }
+  void roll_back(size_t count) override { tokens -= count; }
   void open() {
     is_open = true;
     is_open.notify_all();

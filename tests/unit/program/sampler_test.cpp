@@ -21,11 +21,11 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity(), kNan = std::
 // The definition, on one whole row: the logits after bias and penalties, and -infinity for what the filters drop.
 Row plain_logits(Row row, const SequenceStep& sequence) {
   const Sampling& sampling = sequence.sampling;
-  const std::vector<TokenId>& history = sequence.history;
+  const auto& [history, generated_from, allowed] = Sampler::Row{sequence, 0}.conditions();
   for (const auto& [token, bias] : sampling.logit_bias) row[token] += bias;
   for (const TokenId token : std::set(history.begin(), history.end())) {
     row[token] = row[token] > 0 ? row[token] / sampling.repetition_penalty : row[token] * sampling.repetition_penalty;
-    const auto times = std::count(history.begin() + sequence.generated_from, history.end(), token);
+    const auto times = std::count(history.begin() + generated_from, history.end(), token);
     if (times != 0) row[token] -= sampling.presence_penalty + sampling.frequency_penalty * static_cast<float>(times);
   }
   std::vector<size_t> order(row.size());
@@ -114,8 +114,9 @@ SequenceStep random_sequence(Dice& dice, size_t vocabulary) {
                                    .seed = dice.below(1000)},
                                   dice.below(1000));
   for (size_t i = dice.below(4); i != 0; --i) sequence.sampling.logit_bias.emplace_back(token(), dice.between(-4, 4));
-  for (size_t i = dice.below(40); i != 0; --i) sequence.history.push_back(token());
-  sequence.generated_from = dice.from_to(0, sequence.history.size());
+  Conditions& conditions = sequence.conditions.emplace_back();
+  for (size_t i = dice.below(40); i != 0; --i) conditions.history.push_back(token());
+  conditions.generated_from = dice.from_to(0, conditions.history.size());
   return sequence;
 }
 
@@ -126,8 +127,7 @@ TEST(Sampler, GreedyTakesTheFirstOfEqualLogits) {
 
 TEST(Sampler, BiasComesBeforePenaltiesAndOnlyRepetitionSeesThePrompt) {
   SequenceStep sequence = sampled({{{0, 4}, {1, 4}}, 2, 1, 0.5});
-  sequence.history = {0, 1, 0, 1, 1, 2};
-  sequence.generated_from = 3;
+  sequence.conditions = {{.history = {0, 1, 0, 1, 1, 2}, .generated_from = 3}};
   // Token 0: (2 + 4) / 2. Token 1: (2 + 4) / 2 - 1 - 2 * 0.5. Token 2: -1 * 2 - 1 - 0.5.
   for (const auto& [token, logit, expected] : {std::tuple{0, 2.0F, 3.0F}, {1, 2.0F, 1.0F}, {2, -1.0F, -3.5F}}) {
     Row row(4, -100);
@@ -219,7 +219,7 @@ TEST(Sampler, AMixedBatchOnUnequalRanksDrawsAsEachRowDoesAlone) {
   for (size_t i = 0; i < 300; ++i) {
     SequenceStep& sequence = step.sequences.emplace_back(random_sequence(dice, 600));
     sequence.tokens.resize(dice.from_to(1, 3));
-    if (i % 7 == 3) sequence.output = i % 2 == 0 ? Output::none : Output::logits;
+    if (i % 7 == 3) sequence.output = i % 2 == 0 ? Output::none : Output::logits, sequence.conditions = {};
     for (size_t output = 0; output < sequence.output_rows(); ++output) {
       const Row& row = rows.emplace_back(random_row(dice, 600));
       if (sequence.output == Output::sample) expected.samples.push_back(draw(row, sequence));
@@ -230,6 +230,26 @@ TEST(Sampler, AMixedBatchOnUnequalRanksDrawsAsEachRowDoesAlone) {
     EXPECT_EQ(result.samples, expected.samples);
     EXPECT_EQ(result.logits, expected.logits);
   });
+}
+
+TEST(Sampler, EachCheckedRowDrawsAsIfItWereTheLast) {
+  Dice dice;
+  Step step;
+  std::vector<Row> rows;
+  std::vector<TokenId> expected;
+  for (size_t i = 0; i < 60; ++i) {
+    SequenceStep alone = random_sequence(dice, 600), checked = alone;
+    checked.output = Output::checks, checked.guesses = dice.from_to(1, 4), checked.conditions = {};
+    checked.tokens.resize(1 + checked.guesses);
+    for (size_t row = 0; row <= checked.guesses; ++row, ++alone.position) {
+      alone.conditions = random_sequence(dice, 600).conditions;
+      if (dice.below(2) == 0) alone.conditions[0].allowed.assign(19, 0x11111111U << dice.below(4));
+      checked.conditions.push_back(alone.conditions[0]);
+      expected.push_back(draw(rows.emplace_back(random_row(dice, 600)), alone));
+    }
+    step.sequences.push_back(checked);
+  }
+  on_every_split(step, rows, [&](const StepResult& result) { EXPECT_EQ(result.samples, expected); });
 }
 
 // In every way of sampling and every split.
@@ -263,9 +283,9 @@ TEST(Sampler, AMaskLeavesOnlyItsTokens) {
   Step step;
   for (const Sampling& sampling : {Sampling(), Sampling{.temperature = 1}, Sampling{.temperature = 1, .top_k = 9},
                                    Sampling{.logit_bias = {{7, 99}}, .temperature = 1, .top_p = 0.5F}}) {
-    step.sequences.emplace_back(sampled(sampling)).allowed = allowed;
+    step.sequences.emplace_back(sampled(sampling)).conditions = {{.allowed = allowed}};
   }
-  step.sequences.emplace_back(sampled({})).allowed = {0};
+  step.sequences.emplace_back(sampled({})).conditions = {{.allowed = {0}}};
   step.sequences.push_back(sampled({}));
   on_every_split(step, std::vector(step.sequences.size(), row), [](const StepResult& result) {
     EXPECT_THAT(result.samples, ElementsAre(335, 335, 335, 335, kNoToken, 100));

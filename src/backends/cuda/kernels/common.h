@@ -38,6 +38,7 @@ struct TokenRow {
 struct SequenceRows {
   int sequence, position, first_row, tokens;
   int first_chunk;  // Among the chunks of kDeltaChunk tokens of the Step's long sequences.
+  int guesses;      // The last of the tokens, before which recurrent state ends. Only in a short sequence.
 };
 
 struct SequenceList {

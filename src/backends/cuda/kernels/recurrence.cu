@@ -5,6 +5,13 @@ namespace {
 
 constexpr int kThreads = 128, kWarps = kThreads / kLanes;
 
+__device__ inline void log_guess(const GuessLog& log, const SequenceRows& sequence, int token, int column,
+                                 float value) {
+  const int guess = token - (sequence.tokens - sequence.guesses);
+  if (guess < 0 || log.view.data == nullptr) return;
+  static_cast<float*>(log.view.data)[index_of(log.view, sequence.sequence * log.rows + guess, column)] = value;
+}
+
 // The grid is (runs of kRun tokens, runs of channels, sequences). kLength is the longest convolution that it serves;
 // a shorter one gets leading zeros. Only a sequence's first run reads its state, so it also writes it.
 template <int kLength, int kRun>
@@ -35,16 +42,19 @@ __global__ void convolve_runs(const __grid_constant__ Convolution c, const Seque
     float sum = 0;
 #pragma unroll(kLength <= 4 ? kLength : 1)
     for (int j = 0; j < kLength; ++j) sum += taps[j] * inputs[i + j];
-    if (first + i < sequence.tokens) store(c.out, index_of(c.out, sequence.first_row + first + i, channel), silu(sum));
+    if (first + i >= sequence.tokens || c.out.data == nullptr) continue;
+    store(c.out, index_of(c.out, sequence.first_row + first + i, channel), silu(sum));
+    log_guess(c.log, sequence, first + i, channel, inputs[kLength - 1 + i]);
   }
   if (first != 0) return;
+  const int certain = sequence.tokens - sequence.guesses;
 #pragma unroll(kLength <= 4 ? kLength + kRun : 1)
   for (int i = 0; i < kLength - 1 + kRun; ++i) {
-    const int place = i - missing - sequence.tokens;
+    const int place = i - missing - certain;
     if (place >= 0 && place < c.length - 1) state[place * c.width] = inputs[i];
   }
-  for (int place = max(kRun + c.length - 1 - sequence.tokens, 0); place < c.length - 1; ++place) {
-    state[place * c.width] = input(sequence.tokens - (c.length - 1) + place);
+  for (int place = max(kRun + c.length - 1 - certain, 0); place < c.length - 1; ++place) {
+    state[place * c.width] = input(certain - (c.length - 1) + place);
   }
 }
 
@@ -68,9 +78,19 @@ __global__ void recur_by_token(const __grid_constant__ DeltaRule rule, const Seq
     const int column = n / kEach, i = n % kEach;
     state[column][i] = exists(column, i) && sequence.position != 0 ? stored[column * rule.key_dim + i * kLanes] : 0;
   }
+  const auto keep_state = [&] {
+#pragma unroll
+    for (int n = 0; n < kColumns * kEach; ++n) {
+      if (exists(n / kEach, n % kEach))
+        stored[n / kEach * rule.key_dim + n % kEach * kLanes] = state[n / kEach][n % kEach];
+    }
+  };
+  const int certain = sequence.tokens - sequence.guesses;
   wait_for_previous_kernel();
 
-  for (int row = sequence.first_row; row < sequence.first_row + sequence.tokens; ++row) {
+  for (int token = 0; token < sequence.tokens; ++token) {
+    if (token == certain) keep_state();
+    const int row = sequence.first_row + token;
     float q[kEach], k[kEach], v[kColumns];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
@@ -81,8 +101,24 @@ __global__ void recur_by_token(const __grid_constant__ DeltaRule rule, const Seq
     for (int column = 0; column < kColumns; ++column) {
       v[column] = first + column < rule.value_dim ? values_of(rule, row, head)[first + column] : 0;
     }
-    const Gates gates = gates_of(load(rule.a, index_of(rule.a, row, head)), load(rule.b, index_of(rule.b, row, head)),
-                                 log_rate, a_bias);
+    const float a = load(rule.a, index_of(rule.a, row, head)), b = load(rule.b, index_of(rule.b, row, head));
+    const Gates gates = gates_of(a, b, log_rate, a_bias);
+    if (token >= certain) {  // Heads that share a key all write the same values.
+      const int first_value = 2 * rule.key_heads * rule.key_dim + head * rule.value_dim + first;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        if (first != 0 || !exists(0, i)) continue;
+        log_guess(rule.qkv_log, sequence, token, (rule.key_heads + key_head) * rule.key_dim + i * kLanes + lane, k[i]);
+      }
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) {
+        if (lane != column || first + column >= rule.value_dim) continue;
+        log_guess(rule.qkv_log, sequence, token, first_value + column, v[column]);
+      }
+      if (first == 0 && lane == 0) {
+        log_guess(rule.a_log, sequence, token, head, a), log_guess(rule.b_log, sequence, token, head, b);
+      }
+    }
     const auto dot = [](const float (&x)[kEach], const float (&y)[kEach]) {
       float sum = 0;
 #pragma unroll
@@ -101,15 +137,11 @@ __global__ void recur_by_token(const __grid_constant__ DeltaRule rule, const Seq
     }
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) {
-      if (lane != column || first + column >= rule.value_dim) continue;
+      if (lane != column || first + column >= rule.value_dim || rule.out.data == nullptr) continue;
       store(rule.out, index_of(rule.out, row, head * rule.value_dim + first + column), v[column]);
     }
   }
-#pragma unroll
-  for (int n = 0; n < kColumns * kEach; ++n) {
-    if (exists(n / kEach, n % kEach))
-      stored[n / kEach * rule.key_dim + n % kEach * kLanes] = state[n / kEach][n % kEach];
-  }
+  if (sequence.guesses == 0) keep_state();
 }
 
 template <int kLength, int kRun>

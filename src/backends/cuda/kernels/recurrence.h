@@ -1,9 +1,16 @@
 // The operations that keep a state for each sequence. One that begins at position 0 ignores its state.
+// An `out` without data is not written.
 #pragma once
 
 #include "backends/cuda/kernels/common.h"
 
 namespace yoke::cuda {
+
+// Where the inputs of guesses are copied, if anywhere: FP32 rows, `rows` for each sequence.
+struct GuessLog {
+  View view;
+  int rows;
+};
 
 // See op::Convolution. The state is [length - 1][width], oldest first.
 struct Convolution {
@@ -11,6 +18,7 @@ struct Convolution {
   const float* taps;
   StateView state;
   int width, length;
+  GuessLog log;
 };
 
 void convolve(const Queue& queue, const Convolution& convolution, SequenceList sequences);
@@ -21,6 +29,7 @@ struct DeltaRule {
   const float *log_rate, *a_bias;
   StateView state;
   int heads, key_heads, heads_per_key, head_offset, key_dim, value_dim;
+  GuessLog qkv_log, a_log, b_log;  // The queries are left out.
 };
 
 // Token by token, in FP32.
