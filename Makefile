@@ -8,7 +8,7 @@ CONFIGURE := $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(TOOLS)" -DCMAKE_
 PYTHON := .deps/test/bin/python
 PYTEST := $(PYTHON) -m pytest tests/e2e -rs
 TEST_FILTER := -m "not slow"
-SETUPS := $(addprefix setup-,build mlx xgrammar test lint portable arm xgrammar-libcxx)
+SETUPS := $(addprefix setup-,build mlx xgrammar test lint portable arm peer xgrammar-libcxx)
 
 # Lets checkouts in different folders share compiled objects.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -77,20 +77,23 @@ lint: configure setup-lint
 format: setup-lint
 	.deps/lint/bin/python scripts/lint.py --fix
 
-bench: configure setup-test
+bench: configure setup-peer
 	$(CMAKE) --build build --target yoke yoke_ceilings yoke_link_rank
 	$(PYTHON) bench/run.py
+	$(PYTHON) bench/two_nodes.py
+	$(PYTHON) bench/links.py
+	$(PYTHON) bench/shipping.py
+	$(PYTHON) bench/speculation.py
 	$(PYTHON) bench/server.py
 
 bench-gpu: configure setup-test
-	$(CMAKE) --build build --target yoke yoke_gpu_ceilings
+	$(CMAKE) --build build --target yoke yoke_gpu_ceilings yoke_guess_cost
 	$(PYTHON) bench/gpu.py
 
 bench-memory: build setup-test
 	$(PYTHON) bench/memory.py
 
-bench-planner: configure setup-test
-	$(CMAKE) --build build --target yoke yoke_ceilings
+bench-planner: build setup-test
 	$(PYTHON) bench/planner.py
 
 bench-faults: configure setup-test
@@ -108,6 +111,7 @@ clean:
 configure: setup-build setup-mlx setup-xgrammar
 	@$(CONFIGURE) --preset release
 
+setup-peer: setup-test
 setup-xgrammar: setup-build
 setup-xgrammar-libcxx: setup-build setup-portable
 

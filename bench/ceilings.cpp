@@ -1,4 +1,5 @@
-// The limits of this machine, as one line of JSON: read bandwidth and arithmetic. Usage: yoke_ceilings THREADS
+// The limits of this machine, as a line of JSON: read bandwidth and arithmetic. It measures at once, and again for each
+// line of its input. Usage: yoke_ceilings THREADS
 #include "backends/cpu/kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -27,7 +28,7 @@ void keep(float value) { [[maybe_unused]] volatile const float sink = value; }
 
 // The median time of each work, over rounds that take them in turn so that drift favours none.
 std::vector<double> median_seconds(ThreadPool& pool, const std::vector<ThreadPool::Work>& works) {
-  constexpr size_t kTrials = 5;
+  constexpr size_t kTrials = 3;
   std::vector<std::array<double, kTrials>> times(works.size());
   for (size_t i = 0; i < kTrials * works.size(); ++i) {
     const Clock::time_point start = Clock::now();
@@ -58,10 +59,7 @@ void read_streams(const std::byte* data, size_t bytes) {
 }
 
 // The best of several ways to read, in bytes a second.
-double read_bandwidth(ThreadPool& pool) {
-  const Mapping memory(kReadBytes);
-  const size_t part = kReadBytes / pool.size() / kCacheLine * kCacheLine;
-  pool.run([&](size_t thread) { std::memset(memory.data() + thread * part, 1, part); });
+double read_bandwidth(ThreadPool& pool, const Mapping& memory, size_t part) {
   std::vector<ThreadPool::Work> ways;
   for (const auto read : {read_streams<2, 2048>, read_streams<4, 0>, read_streams<4, 1024>, read_streams<8, 0>}) {
     ways.emplace_back([&, read](size_t thread) { read(memory.data() + thread * part, part); });
@@ -88,13 +86,23 @@ void multiply_chains(size_t thread) {
   UNROLLED(i, kChains) keep(hn::GetLane(sums[i]));
 }
 
-void measure(ThreadPool* pool) {
+void print_limits(ThreadPool* pool, const Mapping& memory, size_t part) {
   const auto fma_flops = static_cast<double>(2 * kLanes * kChains * kRounds * pool->size());
   const double fma = fma_flops / median_seconds(*pool, {multiply_chains<false>})[0];
   const double dot = HWY_NATIVE_DOT_BF16 ? 2 * fma_flops / median_seconds(*pool, {multiply_chains<true>})[0] : 0;
   fmt::print(R"({{"read_bytes_per_s": {:.4g}, "fma_flops": {:.4g}, "bf16_dot_flops": {:.4g}}})"
              "\n",
-             read_bandwidth(*pool), fma, dot);
+             read_bandwidth(*pool, memory, part), fma, dot);
+  std::fflush(stdout);
+}
+
+void measure(ThreadPool* pool) {
+  const Mapping memory(kReadBytes);
+  const size_t part = kReadBytes / pool->size() / kCacheLine * kCacheLine;
+  pool->run([&](size_t thread) { std::memset(memory.data() + thread * part, 1, part); });
+  for (int input = '\n'; input != EOF; input = std::getchar()) {
+    if (input == '\n') print_limits(pool, memory, part);
+  }
 }
 
 }  // namespace

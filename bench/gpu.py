@@ -22,11 +22,11 @@ class Case:
 
 
 CASES = {
-    "bf16": Case("Qwen 3.8 27B, BF16", "qwen3.8-27b", 0.85, 1.35),
-    "nvfp4": Case("Qwen 3.8 27B, NVFP4", "qwen3.8-27b", 0.65, 1.6, ("--quantize", "nvfp4")),
+    "bf16": Case("Qwen 3.8 27B, BF16", "qwen3.8-27b", 0.90, 1.35),
+    "nvfp4": Case("Qwen 3.8 27B, NVFP4", "qwen3.8-27b", 0.72, 1.6, ("--quantize", "nvfp4")),
     "long": Case("Qwen 3.8 27B, BF16, 65,536 tokens", "qwen3.8-27b", 0.80, prompt=65536),
-    "mistral": Case("Mistral Medium 3.5, FP8", "mistral-medium-3.5", 0.85, 1.35, weight_gb=129),
-    "muse": Case("Muse Spark Open, NVFP4", "muse-spark-open", 0.65, weight_gb=529),
+    "mistral": Case("Mistral Medium 3.5, FP8", "mistral-medium-3.5", 0.90, 1.35, weight_gb=129),
+    "muse": Case("Muse Spark Open, NVFP4", "muse-spark-open", 0.72, weight_gb=529),
 }
 
 
@@ -69,6 +69,11 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for name in arguments.cases or CASES:
         print(row(CASES[name], arguments.build, card["memory_bytes"] / 1e9, arguments.trials), flush=True)
+    print("\n| Qwen 3.8 27B after 8,192 tokens | One token, ms | Four, one of them rejected | Ratio (at most 1.2) |")
+    print("|---|---|---|---|")
+    for name in {"bf16", "nvfp4"}.intersection(arguments.cases or CASES):
+        cost = json_of(arguments.build / "yoke_guess_cost", "qwen3.8-27b", 8192, *CASES[name].flags[1:])
+        print(f"| {name} | {cost['one_token_s'] * 1e3:.2f} | {cost['four_tokens_s'] * 1e3:.2f} | {cost['ratio']:.2f} |")
 
 
 if __name__ == "__main__":

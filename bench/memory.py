@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from run import BUILD, run_json
+from harness import BUILD, run_json
 
 MB = 1e6
 CHUNK = 512

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
-from run import BUILD, ONE_NODE, SHAPE, TWO_NODES, run_json
+from harness import BUILD, ONE_NODE, SHAPE, TWO_NODES, run_json
 
 PROMPT_TOKENS = 16
 STREAMS = 8

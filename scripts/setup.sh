@@ -47,7 +47,7 @@ pins() {
     return
   fi
   echo "$prefix"
-  if [[ $name == mlx ]]; then echo "$mlx_requirement"; else conda_specs; fi
+  if [[ $name == mlx ]]; then echo "$mlx_requirement"; elif [[ -n $conda_file ]]; then conda_specs; fi
   # The wheels for macOS before 26 have no jaccl.
   if [[ $name == mlx && $system == osx ]]; then sw_vers -productVersion | cut -d. -f1; fi
   if [[ -n $pip_file ]]; then grep -v '^#' "$pip_file"; fi
@@ -140,19 +140,26 @@ install_xgrammar() {
   find "$prefix/include" -type f -exec touch {} +
 }
 
+install_peer() {
+  [[ -x .deps/test/bin/python ]] || die "found no Python in .deps/test. Run 'scripts/setup.sh test' first."
+  CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" run_pip .deps/test/bin/python install --quiet --no-cache-dir \
+    --no-binary llama-cpp-python --target "$prefix" --requirement "$pip_file"
+}
+
 conda_file= pip_file= subdir= toolchain=
 case "$#:${1:-}" in
   1:build) conda_file=environment.yml ;;
   1:test) conda_file=environment-test.yml pip_file=tests/requirements.txt ;;
   1:lint | 1:portable | 1:fuzz) conda_file=environment-$1.yml ;;
   1:arm) conda_file=environment-arm.yml subdir=linux-aarch64 ;;
+  1:peer) pip_file=bench/requirements.txt ;;
   1:mlx | 1:xgrammar) ;;
   1:xgrammar-libcxx)
     toolchain=cmake/toolchains/libcxx.cmake
     export CCC_OVERRIDE_OPTIONS="#O0" # Only tests use it, so clang need not spend minutes optimising.
     ;;
   *)
-    echo "usage: scripts/setup.sh build|test|lint|mlx|xgrammar|portable|arm|fuzz|xgrammar-libcxx" >&2
+    echo "usage: scripts/setup.sh build|test|lint|mlx|xgrammar|portable|arm|fuzz|peer|xgrammar-libcxx" >&2
     exit 2
     ;;
 esac
@@ -182,8 +189,8 @@ if [[ $name == mlx ]]; then
   pins >"$stamp"
   exit 0
 fi
-if [[ $name == xgrammar* ]]; then
-  install_xgrammar
+if [[ $name == xgrammar* || $name == peer ]]; then
+  "install_${name%-*}"
   pins >"$stamp"
   exit 0
 fi

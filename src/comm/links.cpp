@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "base/lookahead.h"
 #include "comm/backoff.h"
 
 namespace yoke {
@@ -96,6 +97,7 @@ void Links::wait(std::span<const Request> requests) {
     }
     if (finished) break;
     count(polls_);
+    fetch_ahead();
     require_intact();
     if (backoff.waited() > next_check) {
       check_on_peers(backoff.waited());

@@ -37,6 +37,7 @@ void compile(Compilation& c, std::span<const op::Linear> linears) {
   buffers.pop_back();
   buffers.insert(buffers.end(), state->outputs.begin(), state->outputs.end());
   c.schedule.add_pool_task(rows, buffers, [&c, state](const Worker& worker) { c.multiplier.run(state->jobs, worker); });
+  c.schedule.announce(Multiplier::first_reads(state->jobs, c.pool.size()));
 }
 
 }  // namespace yoke::cpu

@@ -15,6 +15,21 @@ struct alignas(kCacheLine) TileSums {
   float values[kMaxTileTokens * kTilePanels * kMaxLanes];
 };
 
+// Calls visit(job, tiles) with each job's part of a thread's equal, unbroken share of all their bytes.
+void for_each_in_share(std::span<const ProductJob> jobs, size_t owner, size_t threads, const auto& visit) {
+  size_t total = 0, before = 0;
+  for (const ProductJob& job : jobs) total += job.matrix->run_bytes();
+  const Range share = even_piece(total, owner, threads);
+  for (const ProductJob& job : jobs) {
+    const PackedMatrix& matrix = *job.matrix;
+    const auto tile_at = [&](size_t offset) {
+      return std::min(divide_up(offset - std::min(offset, before), matrix.panel_bytes()), matrix.tiles);
+    };
+    visit(job, Range{tile_at(share.begin), tile_at(share.end)});
+    before += matrix.run_bytes();
+  }
+}
+
 }  // namespace
 
 PreparedRows::PreparedRows(Schedule& schedule, size_t most_rows, std::span<const PackedMatrix* const> matrices,
@@ -101,33 +116,37 @@ void Multiplier::run(std::span<const ProductJob> jobs, const Worker& worker) con
   one_pass ? run_streaming(jobs, worker) : run_blocked(jobs, worker);
 }
 
-// Every weight is read once, so memory is the limit. Each thread streams through an equal, unbroken share of the
-// bytes, and then helps with what its neighbours have left.
+std::vector<Lookahead> Multiplier::first_reads(std::span<const ProductJob> jobs, size_t threads) {
+  std::vector<Lookahead> reads(threads);
+  for (size_t thread = 0; thread < threads; ++thread) {
+    for_each_in_share(jobs, thread, threads, [&](const ProductJob& job, Range tiles) {
+      if (tiles.empty() || reads[thread].first != nullptr) return;
+      const PackedMatrix& matrix = *job.matrix;
+      reads[thread] = {matrix.panels + tiles.begin * matrix.panel_bytes(), kTilePanels, matrix.run_bytes(),
+                       std::min(tiles.size() * matrix.panel_bytes(), kWeightBlockBytes / kTilePanels)};
+    });
+  }
+  return reads;
+}
+
+// Every weight is read once, so memory is the limit. Each thread streams through its share, and then helps with what
+// its neighbours have left.
 void Multiplier::run_streaming(std::span<const ProductJob> jobs, const Worker& worker) const {
   constexpr size_t kMostShares = 3;
   const size_t threads = worker.pool.size();
-  size_t total = 0;
-  for (const ProductJob& job : jobs) total += job.matrix->run_bytes();
   for (size_t i = 0; i < std::min(threads, kMostShares); ++i) {
     const size_t owner = (worker.index + i) % threads;
-    const Range share = even_piece(total, owner, threads);
-    size_t claimed = worker.pool.claim_from(owner), bytes_before = 0, tiles_before = 0;
-    for (const ProductJob& job : jobs) {
-      const PackedMatrix& matrix = *job.matrix;
-      const auto tile_at = [&](size_t offset) {
-        return std::min(divide_up(offset - std::min(offset, bytes_before), matrix.panel_bytes()), matrix.tiles);
-      };
-      const Range tiles{tile_at(share.begin), tile_at(share.end)};
-      for (; claimed < tiles_before + tiles.size(); claimed = worker.pool.claim_from(owner)) {
-        run_whole_tile(job, tiles.begin + claimed - tiles_before);
+    size_t claimed = worker.pool.claim_from(owner), before = 0;
+    for_each_in_share(jobs, owner, threads, [&](const ProductJob& job, Range tiles) {
+      while (claimed < before + tiles.size()) {
+        claimed = run_whole_tile(job, tiles.begin + claimed - before, worker.pool, owner);
       }
-      bytes_before += matrix.run_bytes();
-      tiles_before += tiles.size();
-    }
+      before += tiles.size();
+    });
   }
 }
 
-void Multiplier::run_whole_tile(const ProductJob& job, size_t tile) const {
+size_t Multiplier::run_whole_tile(const ProductJob& job, size_t tile, ThreadPool& pool, size_t owner) const {
   const PackedMatrix& matrix = *job.matrix;
   const size_t lanes = kernels_.lanes;
   // Storing the sums would otherwise wait for memory.
@@ -141,8 +160,11 @@ void Multiplier::run_whole_tile(const ProductJob& job, size_t tile) const {
   product.tiles[job.tokens - 1]({matrix.format, matrix.panels + tile * matrix.panel_bytes(), matrix.run_bytes(),
                                  matrix.steps, input.row_data(job.first_input), input.row_bytes, sums.values,
                                  kTilePanels * lanes, false, kStreamPrefetchBytes});
+  // A claim waits for all earlier stores, and these go to lines that another core may hold.
+  const size_t next = pool.claim_from(owner);
   kernels_.store_tile({sums.values, job.tokens, tile * lanes, matrix.tiles * lanes, matrix.rows, matrix.row_scales,
                        job.bias, job.out, false});
+  return next;
 }
 
 void Multiplier::run_blocked(std::span<const ProductJob> jobs, const Worker& worker) const {

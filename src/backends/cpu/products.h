@@ -56,6 +56,8 @@ class Multiplier {
   }
 
   static size_t scratch_bytes();
+  // For each thread, with a few tokens.
+  static std::vector<Lookahead> first_reads(std::span<const ProductJob> jobs, size_t threads);
 
   // To be called on every thread of the pool with the same jobs, between two barriers.
   void run(std::span<const ProductJob> jobs, const Worker& worker) const;
@@ -64,7 +66,8 @@ class Multiplier {
   struct Blocking;
   Blocking blocking_for(const ProductJob& job, size_t threads) const;
   void run_streaming(std::span<const ProductJob> jobs, const Worker& worker) const;
-  void run_whole_tile(const ProductJob& job, size_t tile) const;
+  // Returns the next claim from `owner`'s share.
+  size_t run_whole_tile(const ProductJob& job, size_t tile, ThreadPool& pool, size_t owner) const;
   void run_blocked(std::span<const ProductJob> jobs, const Worker& worker) const;
   void run_block(const ProductJob& job, const Blocking& blocking, Range tiles, Range tokens, std::byte* scratch) const;
 

@@ -1,6 +1,7 @@
 #include "backends/cpu/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/exchanger.h"
 
@@ -42,6 +43,10 @@ void Schedule::add_exchange(Rows rows, const std::vector<Buffer*>& buffers, std:
   phases_.back().is_exchange = true;
 }
 
+void Schedule::announce(std::vector<Lookahead> first_reads) {
+  phases_[std::exchange(last_announced_, phases_.size() - 1)].next_reads = std::move(first_reads);
+}
+
 void Schedule::end_part(ProgramPart part) { part_bounds_[static_cast<size_t>(part) + 1] = phases_.size(); }
 
 std::span<const Schedule::Phase> Schedule::phases_of(ProgramPart part) const {
@@ -74,6 +79,7 @@ void Schedule::run(const Phase& phase, const Batch& batch, const Worker& worker)
       for (const RowTask& task : phase.row_tasks) task(row, worker);
     }
   }
+  if (!phase.next_reads.empty()) look_ahead_to(phase.next_reads[worker.index]);
   worker.pool.barrier(worker.index);
 }
 

@@ -8,6 +8,7 @@
 #include "backends/cpu/batch.h"
 #include "backends/cpu/mapping.h"
 #include "backends/cpu/thread_pool.h"
+#include "base/lookahead.h"
 #include "program/arena.h"
 
 namespace yoke::cpu {
@@ -56,6 +57,8 @@ class Schedule {
   // The same, for a task that ends by calling the Exchanger.
   void add_exchange(Rows rows, const std::vector<Buffer*>& buffers, std::function<void()> task);
 
+  // What each thread reads first in the latest task. It fetches that while it waits, from the previous such task on.
+  void announce(std::vector<Lookahead> first_reads);
   // Runs on every thread, with no barrier between one and the next.
   void add_keeper(Keeper keeper) { keepers_.push_back(std::move(keeper)); }
   // The tasks since the last call belong to this part.
@@ -76,6 +79,7 @@ class Schedule {
     std::vector<RowTask> row_tasks;
     Task task;
     bool is_exchange = false;
+    std::vector<Lookahead> next_reads;  // For each thread, or none.
   };
 
   static void run(const Phase& phase, const Batch& batch, const Worker& worker);
@@ -87,7 +91,7 @@ class Schedule {
   std::array<size_t, kProgramParts + 1> part_bounds_{};  // In phases.
   std::vector<Keeper> keepers_;
   std::deque<Buffer> buffers_;
-  size_t scratch_bytes_ = 0;
+  size_t scratch_bytes_ = 0, last_announced_ = 0;
   std::array<Mapping, 2> buffer_memory_;  // The second is for the second half of a Step.
   Mapping scratch_memory_;
 };

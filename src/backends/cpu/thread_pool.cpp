@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/lookahead.h"
 #include "base/platform.h"
 
 namespace yoke::cpu {
@@ -26,7 +27,7 @@ void wait_for_change(const std::atomic<uint32_t>& counter, uint32_t old) {
   constexpr auto kYieldTime = std::chrono::milliseconds(2);
   for (int spin = 0; spin < kSpins; ++spin) {
     if (counter.load() != old) return;
-    relax();
+    if (!fetch_ahead()) relax();
   }
   for (const auto end = Clock::now() + kYieldTime; Clock::now() < end; std::this_thread::yield()) {
     if (counter.load() != old) return;

@@ -6,7 +6,7 @@
 
 namespace yoke::cli::benchmark {
 
-Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes, size_t first_nodes, LoneShare lone) {
+Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes, size_t first_nodes, LoneShare lone, bool reuses_prompt) {
   source = cluster.complete(std::move(source));
   ClusterOptions options = cluster.options_with_nodes();
   if (first_nodes > options.nodes.size()) {
@@ -19,8 +19,8 @@ Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes
   options.may_measure = true;
   options.prompt_tokens = sizes.prompt;
   options.generated_tokens = sizes.generated;
-  Deployment deployment =
-      plan_deployment(std::move(source), options, {.sequences = sizes.batch, .step_tokens = cluster.step_tokens()});
+  const Workload workload{.sequences = sizes.batch, .step_tokens = cluster.step_tokens(), .snapshots = reuses_prompt ? kConversationWorkload.snapshots * sizes.batch : 0};
+  Deployment deployment = plan_deployment(std::move(source), options, workload);
   deployment.require_context(sizes.prompt + sizes.generated - 1, "the prompt with its reply");
   for (const std::string& line : deployment.summary) log_line(line);
   return deployment;

@@ -1,6 +1,7 @@
 #include "cli/benchmark/trials.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <thread>
 
 #include "base/hash.h"
@@ -52,6 +53,11 @@ Trial run_trial(Engine& engine, std::span<const Request> requests, Sizes sizes, 
   fail("a trial met a fault at each of {} attempts", kMostAttempts);
 }
 
+void await_line(size_t trial) {
+  log("Trial {} waits for a line of input", trial);
+  for (int input = 0; input != '\n' && input != EOF;) input = std::getchar();
+}
+
 std::string format_rates(const Timing& timing, std::span<const Report> ranks) {
   const uint64_t peak = std::ranges::max_element(ranks, {}, &Report::peak_memory_bytes)->peak_memory_bytes;
   return fmt::format("prompt_tps={:.3f}, generation_tps={:.3f}, peak_memory={:.3f}", timing.prompt_tps,
@@ -80,6 +86,8 @@ std::vector<Trial> run_trials(Engine& engine, Sizes& sizes, const Method& method
     if (method.prints_lines) print(line + '\n');
   };
 
+  for (Request& request : requests) request.reuse_cache = method.reuses_prompt;
+
   print_line("Running warmup..");
   if (!method.prompt.empty()) {  // Past its end a model repeats itself, which would flatter the guesses.
     Request whole = requests.front();
@@ -94,6 +102,7 @@ std::vector<Trial> run_trials(Engine& engine, Sizes& sizes, const Method& method
   Timing mean;
   for (size_t number = 1; number <= method.trials; ++number) {
     std::this_thread::sleep_for(std::chrono::seconds(method.delay_s));
+    if (method.is_paced) await_line(number);
     const auto& [timing, ranks] =
         trials.emplace_back(run_trial(engine, requests, sizes, method.wants_trace && number == method.trials));
     print_line(fmt::format("Trial {}:  {}, total_time={:.3f}", number, format_rates(timing, ranks), timing.total_s));

@@ -11,6 +11,8 @@ namespace yoke::cli::benchmark {
 struct Method {
   size_t trials = 5, delay_s = 0, share_of = 1;
   bool prints_lines = true;
+  bool is_paced = false;  // By lines of standard input.
+  bool reuses_prompt = false;
   bool wants_trace = false;  // Of the last trial.
   // A real prompt in place of random ones, and the tokens that end its reply.
   std::vector<TokenId> prompt, stop_tokens;

@@ -42,6 +42,7 @@ void prepare_bf16(const float* in, size_t count, size_t padded, std::byte* out) 
 
 void prepare_int8(const float* in, size_t count, size_t padded, std::byte* out) {
   constexpr hn::Rebind<int8_t, decltype(kFloats)> kNarrow;
+  float span_sum = 0;
   for_each_block(in, count, padded, [&](const float* values, size_t index) HWY_ATTR {
     Int8Block& block = reinterpret_cast<Int8Block*>(out)[index];
     Floats magnitudes = hn::Set(kFloats, 1e-30F), total = hn::Zero(kFloats);
@@ -58,6 +59,7 @@ void prepare_int8(const float* in, size_t count, size_t padded, std::byte* out) 
     block.scale = largest * (1.0F / 127);
     block.sum = block.scale * hn::ReduceSum(kFloats, total);
     block.e2m1_offset = -12 * block.sum;
+    block.span_sum = span_sum = block.sum + (index % Int8Block::kSpanBlocks == 0 ? 0 : span_sum);
   });
 }
 

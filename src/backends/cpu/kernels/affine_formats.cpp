@@ -104,8 +104,8 @@ void expand(const FormatKernels& format, const std::byte* panel, size_t steps, s
   }
 }
 
-// With kNibbles every plane is 4 bits wide, and the shifts are constants.
-template <bool kNibbles>
+// Codes of kBits, whose planes are all 4 bits wide, so that the shifts are constants; or with 0, of any width.
+template <size_t kBits>
 class Int8Step : public IntegerTileShape {
  public:
   explicit Int8Step(const FormatKernels& format) : stored_(format.stored), bytes_(format.step_bytes) {}
@@ -116,17 +116,18 @@ class Int8Step : public IntegerTileShape {
   template <size_t P, size_t T>
   HWY_INLINE void run(const Cursor& at, Floats (&sums)[T][P]) const {
     at.prefetch<P, 1>(0);
-    Floats scales[P];
-    UNROLLED(p, P) {
-      Floats bias;
-      load_scale_and_bias(at.panel(p), stored_.scale, scales[p], bias);
-      UNROLLED(t, T)
-        sums[t][p] = hn::MulAdd(bias, hn::Set(kFloats, group_sum(at.token<Int8Block>(t))), sums[t][p]);
+    const size_t blocks = stored_.group / Int8Block::kColumns, bits = kNibbles ? kBits : stored_.bits;
+    Floats scales[P], biases[P];
+    UNROLLED(p, P) load_scale_and_bias(at.panel(p), stored_.scale, scales[p], biases[p]);
+    UNROLLED(t, T) {
+      const Int8Block* group = at.token<Int8Block>(t);
+      const Floats sum = hn::Set(kFloats, group[blocks - 1].span_sum - group[0].span_sum + group[0].sum);
+      UNROLLED(p, P) sums[t][p] = hn::MulAdd(biases[p], sum, sums[t][p]);
     }
     size_t first_vector = scale_vectors(stored_);
-    for (size_t block = 0; block < stored_.group / Int8Block::kColumns; block += 2, first_vector += stored_.bits) {
-      for (size_t bit = 0; bit < stored_.bits;) {
-        const Plane plane = kNibbles ? Plane{bit, 4} : Plane::at(bit, stored_.bits);
+    for (size_t block = 0; block < blocks; block += 2, first_vector += bits) {
+      for (size_t bit = 0; bit < bits;) {
+        const Plane plane = kNibbles ? Plane{bit, 4} : Plane::at(bit, bits);
         ROLLED(half, 2) add_block(at, first_vector, plane, block, half, scales, sums);
         bit += plane.width;
       }
@@ -134,11 +135,7 @@ class Int8Step : public IntegerTileShape {
   }
 
  private:
-  HWY_INLINE float group_sum(const Int8Block* blocks) const {
-    float sum = 0;
-    for (size_t i = 0; i < stored_.group / Int8Block::kColumns; i += 2) sum += blocks[i].sum + blocks[i + 1].sum;
-    return sum;
-  }
+  static constexpr bool kNibbles = kBits != 0;
 
   // One plane of one half of a run.
   template <size_t P, size_t T>
@@ -174,7 +171,7 @@ void add_formats(std::vector<FormatKernels>& formats) {
                          .unit = 1,
                          .pack = pack<kBits>,
                          .expand_to_f32 = expand,
-                         .rounded = make_product<Int8Step<kBits % 4 == 0>>(),
+                         .rounded = make_product<Int8Step<kBits % 4 == 0 ? kBits : 0>>(),
                          .rounded_from_tokens = 1});
     }
   }

@@ -25,11 +25,12 @@ inline constexpr size_t kForms = 3;
 
 // Sixteen activations in Form::int8.
 struct alignas(32) Int8Block {
-  static constexpr size_t kColumns = 16;
+  static constexpr size_t kColumns = 16, kSpanBlocks = 8;  // No group of a format straddles two spans.
   std::array<int8_t, kColumns> q;
   float scale;        // An activation is about scale * q.
   float sum;          // Of those sixteen values.
   float e2m1_offset;  // -12 * sum, which undoes the offset that makes E2M1 codes unsigned.
+  float span_sum;     // Of this block and those before it in its span.
 };
 
 constexpr size_t prepared_bytes(Form form, size_t columns) { return columns * (form == Form::f32 ? 4 : 2); }
