@@ -63,8 +63,11 @@ GenerationFlags::GenerationFlags(Flags& flags) {
                   "Penalties see only the last N tokens (default 0: all)");
   flags.add("--logit-bias", "ID=X,...", "Added to the logits of these tokens; -inf forbids one",
             [&sampling](const std::string& value) { add_biases(value, sampling); });
-  flags.add("--seed", "N", "Makes sampling repeatable; with --precise, on any split (default: random)",
-            [&sampling](const std::string& value) { sampling.seed = parse_count(value, 0, UINT64_MAX); });
+  flags.add("--seed", "N", "Makes the reply repeatable; with --precise, on any split (default: random)",
+            [this](const std::string& value) {
+              request_.sampling.seed = parse_count(value, 0, UINT64_MAX);
+              request_.is_repeatable = true;
+            });
 }
 
 ModelText GenerationFlags::load_text(const ModelSource& source) const {

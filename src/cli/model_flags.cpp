@@ -71,7 +71,7 @@ ClusterFlags::ClusterFlags(Flags& flags, Speculation::Mode usual_speculation) : 
 void ClusterFlags::add_speculation_flags(Flags& flags) {
   flags.section("Speculation");
   flags.add("--speculate", "off|auto|lookup|mtp",
-            fmt::format("Check several guessed tokens in each step; the answer stays the same (default {})",
+            fmt::format("Check several guessed tokens in each step; only rounding changes (default {})",
                         options_.speculation.mode == Speculation::Mode::off ? "off" : "auto"),
             [this](const std::string& value) { speculation_ = Speculation::parse_mode(value); });
   flags.add_text("--draft-model", "M", draft_model_, "A smaller model with the same vocabulary, to make guesses");

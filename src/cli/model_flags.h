@@ -45,6 +45,7 @@ class ClusterFlags {
   const NodeFlags& nodes() const { return nodes_; }
   bool wants_a_stage_for_each_node() const { return pipeline_; }
   const std::string& quantization() const { return quantization_; }
+  bool has_draft_model() const { return !draft_model_.empty(); }
   size_t step_tokens() const { return step_tokens_; }
 
  private:

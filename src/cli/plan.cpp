@@ -88,6 +88,7 @@ void run_plan(const Arguments& arguments) {
       "  yoke plan --model Qwen/Qwen3-32B --quantize nvfp4 --discover -p 8192\n"
       "  yoke plan --model muse-spark-open --cluster examples/m5-ultra-mesh.json -p 65536");
   if (!flags.parse(arguments)) return;
+  if (machines.has_draft_model()) fail<UsageError>("plans count no draft model; leave out --draft-model");
   ClusterOptions options = machines.options();
   const bool is_live = cluster.empty();
   if (!is_live) refuse_flags_of_real_nodes(machines.nodes(), options);

@@ -38,6 +38,8 @@ struct Request {
   // Lengths of the prompt at which a later prompt may well branch off: the end of the system text and the tools, and
   // the start of the reply's header. Only hints; each costs a recurrent or windowed model a snapshot, so give few.
   std::vector<size_t> branch_points;
+  // Rounding varies with the rows of a Step. If this is set, no timing decides how many guesses its Steps check.
+  bool is_repeatable = false;
 
   // Throws a UsageError that names the first setting that is out of range.
   void check(size_t vocabulary) const;

@@ -100,7 +100,8 @@ void Scheduler::accept(StepResult result) {
   require("log-probabilities", result.logprobs.size(), all_logprobs);
   require("drafts", result.drafts.size(), all_drafts);
   if (disk_ && flight.has_exports) disk_->accept(std::move(result.blocks));
-  if (!flight.has_prompts && flight.rows != 0) {
+  const auto is_repeatable = [](const Sequence* each) { return each->request.is_repeatable; };
+  if (!flight.has_prompts && flight.rows != 0 && std::ranges::none_of(running_, is_repeatable)) {
     speculator_.costs().record(flight.rows, result.model_s, most_drafts, result.drafter_s);
   }
 

@@ -18,7 +18,7 @@ from cli import HANG_GUARD_S, Run, error_of, json_of, output_of
 @pytest.mark.parametrize("prompt", ["{}", "[[aabb]]", "[a,b]", "--precise", "-5", "a=b", "%%", " "])
 def test_a_value_arrives_as_typed(endless, tmp_path, prompt):
     (tmp_path / "prompt").write_text(prompt)
-    command = ["generate", *endless, "-m", 8]
+    command = ["generate", *endless, "-m", 8, "--seed", 0]
     expected = json_of(*command, "--prompt-file", tmp_path / "prompt")
     for flags in (["-p", prompt], [f"--prompt={prompt}"], [f"-p{prompt}"]):
         found = json_of(*command, *flags)

@@ -90,9 +90,9 @@ def test_generate(real):
 
 
 def test_generate_gives_512_tokens_by_default_and_can_be_quiet(endless):
-    reply = json_of("generate", *endless, "-p", "né")
+    reply = json_of("generate", *endless, "-p", "né", "--seed", 0)
     assert (len(reply["tokens"]), reply["prompt_tokens"], reply["finish_reason"]) == (512, 3, "length")
-    quiet = run("generate", *endless, "-p", "né", "--verbose", "False")
+    quiet = run("generate", *endless, "-p", "né", "--seed", 0, "--verbose", "False")
     assert (quiet.stdout, quiet.stderr) == (bytes(reply["tokens"]).decode(errors="replace") + "\n", "")
 
 
@@ -237,7 +237,7 @@ def test_ctrl_c_stops_one_reply_and_at_the_prompt_ends_the_chat(endless, tmp_pat
     (tmp_path / "template").write_text(CHAT_TEMPLATE)
     letters = range(ord("a"), ord("z") + 1)
     flags = [*endless, "--precise", "--chat-template", tmp_path / "template", *layout.split()]
-    flags += forbid(set(range(256)) - set(letters))
+    flags += ["--speculate", "off", *forbid(set(range(256)) - set(letters))]
     with Run("chat", *flags, "-m", 1 << 20) as chat:
         for turn, line in enumerate(["one", "two"]):
             chat.type(line + "\n")

@@ -43,7 +43,7 @@ def our_graphs(model, prompt_tokens, folder, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("YOKE_MLX_GRAPHS", str(folder))
     command = ["generate", "--model", model, "--device", "mlx", "--ignore-chat-template", "-p", "a" * prompt_tokens]
-    reply = json_of(*command, "-m", 1 + STEPS)
+    reply = json_of(*command, "-m", 1 + STEPS, "--speculate", "off")
     assert (reply["prompt_tokens"], len(reply["tokens"])) == (prompt_tokens, 1 + STEPS)
     return [primitives_in(path.read_text()) for path in sorted(folder.iterdir())]
 

@@ -313,7 +313,8 @@ def test_a_checkpoint_that_has_changed_is_not_mixed_with_the_old_one(tmp_path, i
 def test_a_smaller_context_fails_a_reply_and_a_long_prompt_gets_its_node_back(tmp_path, flags, key):
     with contextlib.ExitStack() as stack:
         node = stack.enter_context(Node(tmp_path / "node", *key))
-        server = stack.enter_context(Server(*flags, *key, "--peers", node.address, "--tensor", "--memory", "1500kB"))
+        small = ["--memory", "1500kB", "--speculate", "off"]  # Guessing would end the reply before the fault.
+        server = stack.enter_context(Server(*flags, *key, "--peers", node.address, "--tensor", *small))
         context = server.ready().cluster()["plan"]["context"]
         with mid_stream(server, {"prompt": "Hello", "max_tokens": context - 10}) as stream:
             node.process.kill()

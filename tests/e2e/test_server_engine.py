@@ -287,6 +287,7 @@ def test_a_reply_ends_with_the_context_and_equals_that_of_generate(tmp_path):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # The package deprecates plain completions.
 def test_a_full_queue_gives_429_and_draining_ends_what_takes_too_long(tmp_path):
     flags = ["--decode-concurrency", 1, "--max-queue", 1, "--drain-timeout", 0, "--max-context", 100_000]
+    flags += ["--speculate", "off"]
     with serve(write_model(tmp_path), *TINY, *flags) as server:
         streams = [server.send(PLAIN, ENDLESS).getresponse() for _ in range(2)]
         with pytest.raises(openai.RateLimitError, match="queue is full"):

@@ -15,6 +15,19 @@
 
 namespace yoke::cuda {
 
+// Dense FP32 rows that kernels read or write in place, so that a graph need not stop for the host.
+struct HostRows {
+  Memory memory;
+  size_t width = 0;
+  Rows kind = Rows::tokens;
+
+  View reserve(size_t most_rows, int row_width, Rows row_kind) {
+    width = row_width, kind = row_kind;
+    memory = Memory::pinned(most_rows * width * sizeof(float), "hidden states");
+    return {memory.data(), row_width};
+  }
+};
+
 struct Compilation {
   Compilation(Program compiled, const WeightSource& source, BackendOptions backend_options, Group& own_group, int gpu,
               std::span<const CudaIdentity> identities);
@@ -58,8 +71,8 @@ struct Compilation {
   std::optional<Blas> blas;
   ProgramPart part = ProgramPart::model;  // Being compiled.
   std::map<ProgramPart, DeviceSampler> samplers;
-  const Step* step = nullptr;  // Being run.
-  StepResult* result = nullptr;
+  HostRows imported_rows;
+  std::map<ProgramPart, HostRows> exported_rows;
   std::map<std::pair<RotationId, size_t>, Buffer*> turns;  // By rotation and head size.
   struct {
     std::optional<Value> value;

@@ -94,7 +94,7 @@ class CudaBackend final : public Backend {
   void run(const Step& step, StepResult& result) override {
     result.clear();
     check(cudaSetDevice(c_.stream.gpu()), "opening the GPU");
-    c_.step = &step, c_.result = &result;
+    std::ranges::copy(step.rows, c_.imported_rows.memory.data<float>());
     c_.keeper.keep(step.kept_guesses);
     c_.cache.obey(step, result);
     c_.batch.begin(step);
@@ -106,6 +106,10 @@ class CudaBackend final : public Backend {
       graphs_.clear();  // NCCL cannot end while a graph refers to it.
       c_.exchanger.leave_nccl();
       throw;
+    }
+    if (c_.exported_rows.contains(step.part)) {
+      const auto& [memory, width, kind] = c_.exported_rows.at(step.part);
+      result.rows.assign(memory.data<float>(), memory.data<float>() + c_.batch.count(kind) * width);
     }
     if (c_.samplers.contains(step.part)) c_.samplers.at(step.part).finish(step, result);
   }

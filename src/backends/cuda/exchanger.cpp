@@ -30,7 +30,6 @@ size_t widest_exchange(const Program& program) {
     if (const auto* gather = std::get_if<op::AllGather>(&operation)) widen(gather->out);
     if (const auto* send = std::get_if<op::Send>(&operation)) widen(send->in);
     if (const auto* receive = std::get_if<op::Receive>(&operation)) widen(receive->out);
-    if (const auto* exported = std::get_if<op::ExportRows>(&operation)) widen(exported->in);
   }
   return widest;
 }
@@ -47,8 +46,7 @@ Exchanger::Exchanger(const Program& program, const BackendOptions& options, Grou
                      std::span<const CudaIdentity> identities)
     : stream_(stream),
       precise_(options.precise),
-      has_only_collectives_(program.share.is_first_stage() && program.share.is_last_stage() &&
-                            program.share.drafter != DrafterKind::prediction_head),
+      is_one_stage_(program.share.is_first_stage() && program.share.is_last_stage()),
       widest_(widest_exchange(program)),
       most_rows_(options.limits.tokens) {
   if (widest_ == 0) return;
@@ -106,7 +104,7 @@ void Exchanger::choose_where_nccl_is_faster(const Program& program, Group& group
 
 bool Exchanger::allows_graph(int tokens) const {
   constexpr size_t kMostHandedValues = 1 << 18;  // Copy engines move more than this faster than a kernel does.
-  const bool needs_no_host = widest_ == 0 || (has_only_collectives_ && nccl_for_small_ && nccl_for_large_);
+  const bool needs_no_host = widest_ == 0 || (is_one_stage_ && nccl_for_small_ && nccl_for_large_);
   return needs_no_host || (uses_flags_ && tokens * widest_ <= kMostHandedValues);
 }
 

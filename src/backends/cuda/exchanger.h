@@ -52,7 +52,7 @@ class Exchanger {
   void choose_where_nccl_is_faster(const Program& program, Group& group);
 
   const Stream& stream_;
-  bool precise_, has_only_collectives_, uses_flags_ = true;
+  bool precise_, is_one_stage_, uses_flags_ = true;
   size_t widest_ = 0, most_rows_;
   Memory values_, flags_;  // Pinned.
   std::vector<Appointment>* recording_ = nullptr;

@@ -7,10 +7,10 @@ namespace yoke::cuda {
 namespace {
 
 // Schedules `work` between `in` and `out`, either of which may be null.
-void add_through_host(Compilation& c, Buffer* in, Buffer* out, Exchanger::HostWork work, Rows rows = Rows::tokens) {
-  c.add(rows, {in, out}, [&c, in, out, rows, work = std::move(work)] {
+void add_through_host(Compilation& c, Buffer* in, Buffer* out, Exchanger::HostWork work) {
+  c.add(Rows::tokens, {in, out}, [&c, in, out, work = std::move(work)] {
     c.exchanger.through_host(work, in != nullptr ? in->view : View(), out != nullptr ? out->view : View(),
-                             c.batch.count(rows));
+                             c.batch.count(Rows::tokens));
   });
 }
 
@@ -93,14 +93,19 @@ void compile(Compilation& c, const op::Receive& receive) {
 }
 
 void compile(Compilation& c, const op::ExportRows& exported) {
-  const size_t width = c.width(exported.in);
-  const auto take = [&c, width](int rows, float* values) { c.result->rows.assign(values, values + rows * width); };
-  add_through_host(c, c.home(exported.in), nullptr, {c.width(exported.in), 0, take}, c.program[exported.in].rows);
+  Buffer* in = c.home(exported.in);
+  const Rows kind = c.program[exported.in].rows;
+  const int width = c.width(exported.in);
+  const View host = c.exported_rows[c.part].reserve(c.most_rows(kind), width, kind);
+  c.add(kind, {in}, [=, &c] { place_columns(c.queue, in->view, width, host, 0, width, c.batch.count(kind)); });
 }
 
 void compile(Compilation& c, const op::ImportRows& imported) {
-  const auto give = [&c](int /*rows*/, float* values) { std::ranges::copy(c.step->rows, values); };
-  add_through_host(c, nullptr, c.home(imported.out), {0, c.width(imported.out), give});
+  Buffer* out = c.home(imported.out);
+  const int width = c.width(imported.out);
+  const View host = c.imported_rows.reserve(c.most_rows(Rows::tokens), width, Rows::tokens);
+  c.add(Rows::tokens, {out},
+        [=, &c] { place_columns(c.queue, host, width, out->view, 0, width, c.batch.count(Rows::tokens)); });
 }
 
 }  // namespace yoke::cuda

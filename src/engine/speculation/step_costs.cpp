@@ -10,6 +10,8 @@ constexpr double kMemoryOfSamples = 0.95, kMemoryOfSteps = 0.998;
 // One pair of Steps may give any slope, after a pause or a first use. It is cut to these, and the mean to what is
 // possible.
 constexpr double kLeastSampledSlope = -0.3, kMostSampledSlope = 1.2, kLeastRowCost = 0.01;
+// Near-certain guesses are still checked at this cost, which is how a mean that is too high gets corrected.
+constexpr double kMostRowCost = 0.85;
 constexpr double kMostDraftCost = 3;
 
 }  // namespace
@@ -19,10 +21,14 @@ void StepCosts::FadingMean::add(double sample, double weight) {
   sum_ += sample * weight, weight_ += weight;
 }
 
-double StepCosts::row() const { return std::clamp(row_.value(), kLeastRowCost, 1.0); }
+double StepCosts::row() const { return std::clamp(row_.value(), kLeastRowCost, kMostRowCost); }
 
 void StepCosts::record(size_t rows, double model_s, size_t draft_rounds, double drafter_s) {
   if (!std::isnormal(model_s) || model_s < 0 || !std::isfinite(drafter_s)) return;
+  if (rows < was_seen_.size() && !was_seen_[rows]) {  // The first of its size may have recorded a graph.
+    was_seen_.set(rows);
+    return;
+  }
   row_.fade(kMemoryOfSteps), draft_.fade(kMemoryOfSteps);
   if (last_rows_ != 0 && rows != last_rows_) {
     const auto fewer = static_cast<double>(std::min(rows, last_rows_) - 1);

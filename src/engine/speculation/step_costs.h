@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstddef>
 
 namespace yoke {
@@ -23,15 +24,18 @@ class StepCosts {
    public:
     explicit FadingMean(double assumed) : assumed_(assumed) {}
 
-    double value() const { return (assumed_ + sum_) / (1 + weight_); }
+    double value() const { return (assumed_ * kAssumedWeight + sum_) / (kAssumedWeight + weight_); }
     void fade(double factor) { sum_ *= factor, weight_ *= factor; }
     void add(double sample, double weight);
 
    private:
+    static constexpr double kAssumedWeight = 3;
+
     double assumed_, sum_ = 0, weight_ = 0;
   };
 
   FadingMean row_{0.1}, draft_{0.1};
+  std::bitset<256> was_seen_;  // By rows.
   size_t last_rows_ = 0;
   double last_s_ = 0;
 };
