@@ -9,6 +9,7 @@ cmake_dependent_option(YOKE_PORTABLE "Use nothing that only Linux has" OFF LINUX
 cmake_dependent_option(YOKE_UCX "Join ranks through UCX, and not plain sockets" ON "NOT YOKE_PORTABLE" OFF)
 # Another system has other files, and so batches that nobody has compiled.
 cmake_dependent_option(YOKE_UNITY "Compile the sources in batches, which halves the time" ON LINUX OFF)
+cmake_dependent_option(YOKE_SET_UP_DEPENDENCIES "Install the libraries under .deps/" ON "NOT PROJECT_IS_TOP_LEVEL" OFF)
 option(YOKE_FOREIGN_ABI "The installed fmt and GoogleTest are for another processor or C++ library" OFF)
 set(YOKE_SANITIZERS "" CACHE STRING "Value of -fsanitize, such as address,undefined")
 
@@ -17,14 +18,27 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE AND NOT PROJECT_IS_TOP_LEVEL)
+  add_compile_options(-O2)  # Unoptimised, it would be too slow to use.
+endif()
+# Builds for sanitizers and other toolchains only run tests.
+if(NOT YOKE_SANITIZERS AND NOT YOKE_FOREIGN_ABI)
+  set(YOKE_IS_INSTALLABLE ON)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/mlx.cmake)
 include(cmake/targets.cmake)
+include(cmake/embed.cmake)
 
 add_subdirectory(src)
+if(YOKE_IS_INSTALLABLE)
+  include(cmake/install.cmake)
+endif()
 if(YOKE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

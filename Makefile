@@ -7,6 +7,7 @@ CONFIGURE := $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(TOOLS)" -DCMAKE_
              -DCMAKE_CXX_COMPILER_LAUNCHER="$(TOOLS)/bin/ccache" -DMLX_ROOT="$(CURDIR)/.deps/mlx/mlx"
 PYTHON := .deps/test/bin/python
 PYTEST := $(PYTHON) -m pytest tests/e2e -rs
+PREFIX := $(HOME)/.local
 TEST_FILTER := -m "not slow"
 SETUPS := $(addprefix setup-,build mlx xgrammar test lint portable arm peer xgrammar-libcxx)
 
@@ -16,19 +17,29 @@ export CCACHE_BASEDIR := $(CURDIR)
 export PYTHONNOUSERSITE := 1
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-threads test-portable test-arm test-full fuzz soak lint format bench \
+.PHONY: build install package demo test test-sanitize test-threads test-portable test-arm test-full fuzz soak lint format bench \
         bench-gpu bench-memory bench-planner bench-faults accuracy clean configure $(SETUPS)
 
 build: configure
 	$(CMAKE) --build build --target yoke
+
+install: configure
+	$(CMAKE) --build build --target yoke yoke_library
+	$(CMAKE) --install build --strip --prefix "$(PREFIX)"
+
+package: configure
+	$(CMAKE) --build build --target yoke yoke_library
+	"$(TOOLS)/bin/cpack" --config build/CPackConfig.cmake
 
 demo: build
 	build/yoke generate --nodes 2 --max-tokens 200 --prompt "Explain in a few sentences why the sky is blue."
 
 test: configure setup-test
 	$(CMAKE) --build build
-	$(CTEST) --test-dir build
-	$(PYTEST) $(TEST_FILTER)
+	@rm -rf build/results
+	-GTEST_OUTPUT=xml:"$(CURDIR)/build/results/" $(CTEST) --test-dir build --output-junit results/ctest.xml
+	-$(PYTHON) -m pytest tests/e2e $(TEST_FILTER) --junit-xml build/results/pytest.xml
+	@$(PYTHON) scripts/count_tests.py build/results
 
 test-sanitize: setup-build setup-mlx setup-xgrammar setup-test
 	@$(CONFIGURE) --preset sanitize
@@ -106,7 +117,7 @@ accuracy: build setup-test
 
 # Leaves .deps/ and the downloaded models.
 clean:
-	rm -rf build build-*/
+	rm -rf build build-*/ dist
 
 configure: setup-build setup-mlx setup-xgrammar
 	@$(CONFIGURE) --preset release

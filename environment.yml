@@ -9,6 +9,7 @@ dependencies:
   - cpp-httplib=0.43.2
   - fmt=12.2.0
   - gtest=1.18.0
+  - libedit=3.1.20260512
   - libhwy=1.4.0
   - libutf8proc=2.11.3
   - ninja=1.13.2

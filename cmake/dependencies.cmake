@@ -1,3 +1,11 @@
+# What the Makefile does beforehand, for a project that takes yoke in through FetchContent or add_subdirectory.
+if(YOKE_SET_UP_DEPENDENCIES)
+  foreach(name build mlx xgrammar)
+    execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/setup.sh ${name} COMMAND_ERROR_IS_FATAL ANY)
+  endforeach()
+  list(PREPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/build ${PROJECT_SOURCE_DIR}/.deps/mlx/mlx)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(fmt 12 CONFIG REQUIRED)
 find_package(hwy 1.4 CONFIG REQUIRED)
@@ -25,6 +33,7 @@ yoke_find_library(httplib httplib.h)
 # The Keychain would need Apple's frameworks, and the hub client finds the system's certificates itself.
 target_compile_definitions(httplib INTERFACE CPPHTTPLIB_OPENSSL_SUPPORT
                                              CPPHTTPLIB_DISABLE_MACOSX_AUTOMATIC_ROOT_CERTIFICATES)
+yoke_find_library(libedit histedit.h edit)
 yoke_find_library(pcre2 pcre2.h pcre2-8)
 yoke_find_library(utf8proc utf8proc.h utf8proc)
 if(YOKE_UCX)

@@ -28,6 +28,7 @@ def compiled() -> list[Path]:
     """What this machine's build compiles: batches of sources, then single ones, so that no long run starts last."""
     commands = json.loads(Path("build/compile_commands.json").read_text(encoding="utf-8"))
     paths = {Path(command["file"]) for command in commands}
+    paths -= {ROOT / "build/src/page_files.cpp"}  # Nothing but the bytes of other files.
     return sorted(paths, key=lambda path: (path.parent.name != "Unity", -path.stat().st_size))
 
 
@@ -77,6 +78,7 @@ def main() -> int:
         results = [
             run_stage("clang-format", [TOOLS / "clang-format", "--dry-run", "--Werror", *cpp]),
             run_stage("type names", [sys.executable, "scripts/unique_types.py", *cpp]),
+            run_stage("folder order", [sys.executable, "scripts/folder_order.py", *cpp]),
             run_stage("ruff format", [ruff, "format", "--check", *python]),
             run_stage("ruff check", [ruff, "check", *python]),
             run_stage("mypy", [sys.executable, "-m", "mypy", *typed]),

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Installs, as root, the system's programs that the tests of clusters need. Those tests skip themselves without them.
+# Installs, as root, the system's programs that the tests of clusters and of the web page need. Those tests skip
+# themselves without them.
 set -euo pipefail
 
-packages=(iproute2 openssh-client openssh-server)
+packages=(chromium-headless-shell fonts-dejavu-core iproute2 openssh-client openssh-server)
 case "$*" in
   "") ;;
   # The guest that has RDMA devices, and GoogleTest's source for the builds with other toolchains.

@@ -40,8 +40,12 @@ target_compile_definitions(yoke_cluster PRIVATE YOKE_HAS_CUDA=$<TARGET_EXISTS:yo
                                                 YOKE_HAS_MLX=$<TARGET_EXISTS:yoke_mlx>)
 yoke_library(yoke_engine "engine;engine/cache;engine/speculation" yoke_cluster yoke_tokenizer yoke_chat)
 yoke_library(yoke_server "server;server/dialects" yoke_engine yoke_grammar httplib OpenSSL::SSL OpenSSL::Crypto)
+yoke_embed_page(yoke_server server/page)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp cli/benchmark/*.cpp)
 add_executable(yoke ${cli_sources})
-target_link_libraries(yoke PRIVATE yoke_server CLI11::CLI11)
+target_link_libraries(yoke PRIVATE yoke_server CLI11::CLI11 libedit)
 yoke_configure_target(yoke)
+
+# The shared library compiles it too, and must be able to take the engine's other objects without it.
+set_source_files_properties(engine/language_model.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -50,7 +50,7 @@ struct Generation {
 };
 
 // One call at a time, except for cancel().
-class LanguageModel {
+class __attribute__((visibility("default"))) LanguageModel {
  public:
   // Gets the reply in pieces of whole UTF-8 characters, and returns whether to go on.
   using OnText = std::function<bool(std::string_view)>;
@@ -69,7 +69,7 @@ class LanguageModel {
   void cancel();
 
  private:
-  struct State;
+  struct __attribute__((visibility("hidden"))) State;
   std::unique_ptr<State> state_;
 };
 

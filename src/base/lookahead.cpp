@@ -15,7 +15,8 @@ bool fetch_ahead() {
   Lookahead& rest = unfetched;
   if (rest.bytes < kPieceBytes) return false;
   for (size_t offset = 0; offset < kPieceBytes; offset += kLineBytes) {
-    for (size_t i = 0; i < rest.streams; ++i) __builtin_prefetch(rest.first + i * rest.stride + offset, 0, kToSecondCache);
+    for (size_t i = 0; i < rest.streams; ++i)
+      __builtin_prefetch(rest.first + i * rest.stride + offset, 0, kToSecondCache);
   }
   rest.first += kPieceBytes, rest.bytes -= kPieceBytes;
   return true;

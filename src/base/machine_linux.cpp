@@ -1,8 +1,11 @@
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <fstream>
 #include <set>
 #include <string>
@@ -95,6 +98,13 @@ uint64_t peak_resident_bytes() {
     if (word == "VmHWM:" && status >> kibibytes) break;
   }
   return kibibytes * 1024;
+}
+
+uint64_t resident_bytes() {
+  static const int kFigures = ::open("/proc/self/statm", O_RDONLY | O_CLOEXEC);  // In pages: all, resident, and more.
+  std::array<char, 128> text{};
+  const char* second = ::pread(kFigures, text.data(), text.size() - 1, 0) > 0 ? std::strchr(text.data(), ' ') : nullptr;
+  return second != nullptr ? std::strtoull(second, nullptr, 10) * sysconf(_SC_PAGESIZE) : peak_resident_bytes();
 }
 
 std::filesystem::path current_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }

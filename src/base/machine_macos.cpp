@@ -44,6 +44,8 @@ uint64_t peak_resident_bytes() {
   return usage.ru_maxrss;  // Bytes here, where other systems give KiB.
 }
 
+uint64_t resident_bytes() { return peak_resident_bytes(); }
+
 std::filesystem::path current_executable() {
   std::array<char, 4096> path{};
   uint32_t bytes = path.size();

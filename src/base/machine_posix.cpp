@@ -30,6 +30,8 @@ uint64_t peak_resident_bytes() {
   return static_cast<uint64_t>(usage.ru_maxrss) * 1024;
 }
 
+uint64_t resident_bytes() { return peak_resident_bytes(); }
+
 // Finds it as the shell did.
 std::filesystem::path current_executable() {
   const std::filesystem::path name = command_line().at(0);

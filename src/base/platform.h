@@ -34,6 +34,8 @@ bool has_arm_dot_product();
 uint64_t memory_limit();
 // The most memory that this process has had resident, in bytes.
 uint64_t peak_resident_bytes();
+// What it has now or, where the system does not say, that peak.
+uint64_t resident_bytes();
 
 void prefer_huge_pages(void* memory, size_t bytes);
 

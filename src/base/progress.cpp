@@ -43,19 +43,22 @@ std::string format_duration(double seconds) {
 
 }  // namespace
 
-std::string describe_progress(uint64_t done, uint64_t total, double bytes_per_second) {
-  std::string text = fmt::format("{}% of {}", steps_done(done, total, 100), format_byte_size(total));
-  if (!(bytes_per_second >= 1 && bytes_per_second < 1e18)) return text;
-  text += fmt::format(", {}/s", format_byte_size(static_cast<uint64_t>(bytes_per_second)));
-  if (done < total) text += ", " + format_duration(static_cast<double>(total - done) / bytes_per_second) + " left";
+std::string describe_progress(uint64_t done, uint64_t total, double per_second, ProgressUnit unit) {
+  const auto amount = [&](uint64_t count) {
+    return unit == ProgressUnit::bytes ? format_byte_size(count) : fmt::format("{} tokens", count);
+  };
+  std::string text = fmt::format("{}% of {}", steps_done(done, total, 100), amount(total));
+  if (!(per_second >= 1 && per_second < 1e18)) return text;
+  text += fmt::format(", {}/s", amount(static_cast<uint64_t>(per_second)));
+  if (done < total) text += ", " + format_duration(static_cast<double>(total - done) / per_second) + " left";
   return text;
 }
 
-std::string draw_progress(std::string_view label, uint64_t done, uint64_t total, double bytes_per_second,
-                          size_t width) {
+std::string draw_progress(std::string_view label, uint64_t done, uint64_t total, double per_second, size_t width,
+                          ProgressUnit unit) {
   // The description gets a fixed room, so that the bar keeps its length while the numbers change.
   constexpr size_t kDescriptionRoom = 39, kDecoration = 4, kShortestBar = 10, kLongestBar = 40;
-  const std::string description = describe_progress(done, total, bytes_per_second);
+  const std::string description = describe_progress(done, total, per_second, unit);
   const size_t taken = label.size() + kDecoration + std::max(kDescriptionRoom, description.size());
   if (width >= taken + kShortestBar) {
     const size_t cells = std::min(width - taken, kLongestBar);
@@ -64,32 +67,32 @@ std::string draw_progress(std::string_view label, uint64_t done, uint64_t total,
   return width >= taken ? fmt::format("{}: {}", label, description) : description.substr(0, width);
 }
 
-ByteProgress::ByteProgress(std::string label, uint64_t total)
-    : label_(std::move(label)), total_(total), on_terminal_(is_terminal()) {}
+ProgressBar::ProgressBar(std::string label, uint64_t total, ProgressUnit unit)
+    : label_(std::move(label)), unit_(unit), total_(total), on_terminal_(is_terminal()) {}
 
-ByteProgress::~ByteProgress() {
+ProgressBar::~ProgressBar() {
   if (!shown_ || is_quiet()) return;
   show();
   if (on_terminal_) std::fputc('\n', stderr);
 }
 
-void ByteProgress::advance(uint64_t bytes) {
-  done_ += bytes;
-  transferred_ += bytes;
+void ProgressBar::advance(uint64_t amount) {
+  done_ += amount;
+  transferred_ += amount;
   if (!is_quiet() && seconds_since(last_shown_) >= (on_terminal_ ? kSecondsBetweenBars : kSecondsBetweenLines)) show();
 }
 
-void ByteProgress::note(std::string_view line) const {
+void ProgressBar::note(std::string_view line) const {
   if (shown_ && on_terminal_ && !is_quiet()) std::fputs(kEraseLine, stderr);
   log_line(line);
 }
 
-void ByteProgress::show() {
+void ProgressBar::show() {
   const double rate = static_cast<double>(transferred_) / seconds_since(start_);
   if (on_terminal_) {
-    std::fputs((kEraseLine + draw_progress(label_, done_, total_, rate, usable_columns())).c_str(), stderr);
+    std::fputs((kEraseLine + draw_progress(label_, done_, total_, rate, usable_columns(), unit_)).c_str(), stderr);
   } else {
-    log("{}: {}", label_, describe_progress(done_, total_, rate));
+    log("{}: {}", label_, describe_progress(done_, total_, rate, unit_));
   }
   shown_ = true;
   last_shown_ = Clock::now();

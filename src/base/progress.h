@@ -1,4 +1,4 @@
-// Shows on standard error how far a transfer has come: a bar on a terminal, and a line now and then anywhere else.
+// Shows on standard error how far a job has come: a bar on a terminal, and a line now and then anywhere else.
 #pragma once
 
 #include <cstddef>
@@ -12,16 +12,18 @@
 
 namespace yoke {
 
+enum class ProgressUnit : uint8_t { bytes, tokens };
+
 // For one thread at a time. Silent when is_quiet(), and when the whole job is over before the first update.
-class ByteProgress {
+class ProgressBar {
  public:
-  ByteProgress(std::string label, uint64_t total);
-  ByteProgress(const ByteProgress&) = delete;
-  ByteProgress& operator=(const ByteProgress&) = delete;
-  ~ByteProgress();
+  ProgressBar(std::string label, uint64_t total, ProgressUnit unit = ProgressUnit::bytes);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
 
   uint64_t done() const { return done_; }
-  void advance(uint64_t bytes);
+  void advance(uint64_t amount);
   // Moves without counting towards the rate, as when a transfer resumes or starts over.
   void jump_to(uint64_t done) { done_ = done; }
   // Logs a line without running it into the bar.
@@ -31,6 +33,7 @@ class ByteProgress {
   void show();
 
   std::string label_;
+  ProgressUnit unit_;
   uint64_t total_, done_ = 0, transferred_ = 0;
   bool on_terminal_, shown_ = false;
   Clock::time_point start_ = Clock::now(), last_shown_ = start_;
@@ -76,9 +79,11 @@ class ProgressBoard {
 };
 
 // Such as "25% of 269 MB, 12.5 MB/s, 16 s left".
-std::string describe_progress(uint64_t done, uint64_t total, double bytes_per_second);
+std::string describe_progress(uint64_t done, uint64_t total, double per_second,
+                              ProgressUnit unit = ProgressUnit::bytes);
 
 // The label, a bar and the description in at most `width` columns. A narrow terminal loses the bar, then the label.
-std::string draw_progress(std::string_view label, uint64_t done, uint64_t total, double bytes_per_second, size_t width);
+std::string draw_progress(std::string_view label, uint64_t done, uint64_t total, double per_second, size_t width,
+                          ProgressUnit unit = ProgressUnit::bytes);
 
 }  // namespace yoke

@@ -40,7 +40,8 @@ Options::Options(Flags& flags) {
   flags.add_count("-b,--batch-size", sizes.batch, 1, 256, "Default 1");
   flags.add_count("-n,--num-trials", method.trials, 1, kLarge, "Default 5");
   flags.add_count("--delay", method.delay_s, 0, 86400, "Seconds to rest before each trial");
-  flags.add_switch("--paced", method.is_paced, "Start each trial on a line of input, to take turns with other programs");
+  flags.add_switch("--paced", method.is_paced,
+                   "Start each trial on a line of input, to take turns with other programs");
   flags.add_switch("--reuse-prompt", method.reuses_prompt,
                    "Trials find the prompt in the cache, to time decode after a long one");
   flags.add_count("--first", first_nodes, 1, 256, "Use only the first N of the nodes, such as those of a hostfile");
@@ -94,7 +95,8 @@ struct Invocation {
   }
 
   Deployment plan(const ModelSource& source, Peers peers) const {
-    return plan_run(cluster, source, options.sizes, options.first_nodes, {options.method.share_of, peers}, options.method.reuses_prompt);
+    return plan_run(cluster, source, options.sizes, options.first_nodes, {options.method.share_of, peers},
+                    options.method.reuses_prompt);
   }
 };
 

@@ -1,10 +1,5 @@
-#include <unistd.h>
-
 #include <atomic>
 #include <csignal>
-#include <iostream>
-#include <iterator>
-#include <sstream>
 
 #include "base/file.h"
 #include "base/json.h"
@@ -12,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/generation_flags.h"
 #include "cli/io.h"
+#include "cli/line_reader.h"
 #include "cli/model_flags.h"
 #include "engine/reply.h"
 
@@ -19,8 +15,6 @@ namespace yoke::cli {
 namespace {
 
 constexpr const char* kHelp = "/reset forgets the conversation, /quit or Ctrl-D leaves, and Ctrl-C stops a reply.";
-
-constexpr size_t kLongestTypedLine = 4095;
 
 std::atomic<Engine*> replying_engine = nullptr;
 
@@ -40,20 +34,6 @@ class InterruptibleReply {
   void (*previous_)(int);
 };
 
-// UTF-16 cannot be cut into lines before it is decoded. Its mark begins with a byte that UTF-8 never holds.
-std::optional<std::istringstream> read_utf16_input() {
-  if (std::cin.peek() != 0xFF && std::cin.peek() != 0xFE) return std::nullopt;
-  return std::istringstream(decode_text({std::istreambuf_iterator<char>(std::cin), {}}, "standard input"));
-}
-
-std::optional<std::string> read_line(std::istream& input, bool interactive) {
-  if (interactive) std::cerr << ">> " << std::flush;
-  std::string line;
-  if (!std::getline(input, line)) return std::nullopt;
-  if (line.ends_with('\r')) line.pop_back();
-  return line;
-}
-
 }  // namespace
 
 void run_chat(const Arguments& arguments) {
@@ -64,19 +44,18 @@ void run_chat(const Arguments& arguments) {
   flags.examples("  yoke chat --nodes 2 --temp 0.7 --system-prompt 'Answer briefly.'");
   if (!flags.parse(arguments)) return;
 
+  LineReader input;
   const ModelSource source = model.locate();
   Deployment deployment = cluster.plan(source, kConversationWorkload);
   const ModelText text = generation.load_text(source);
   text.require_chat_template();
   generation.make_request({0}, text).check(deployment.shape.vocabulary);
   const auto engine = start_engine(std::move(deployment));
-  const bool interactive = isatty(STDIN_FILENO) != 0;
-  if (interactive) log("{}", kHelp);
-  std::optional<std::istringstream> decoded = interactive ? std::nullopt : read_utf16_input();
-  std::istream& input = decoded ? *decoded : std::cin;
+  engine->show_progress();
+  if (input.is_typed()) log("{}", kHelp);
 
   Json conversation = generation.new_conversation();
-  while (const std::optional<std::string> line = read_line(input, interactive)) {
+  while (const std::optional<std::string> line = input.next()) {
     const std::string command = line->substr(0, line->find_last_not_of(" \t") + 1);
     if (command == "/quit" || command == "/exit") return;
     if (command == "/reset") conversation = generation.new_conversation();
@@ -86,14 +65,12 @@ void run_chat(const Arguments& arguments) {
     Json extended = conversation;
     Request request;
     try {
-      if (interactive && line->size() >= kLongestTypedLine) {
-        fail("a terminal cuts a line at {} bytes; pipe long text in, or use generate --prompt-file", kLongestTypedLine);
-      }
+      input.require_whole(*line);
       extended["messages"].push_back({{"role", "user"}, {"content", decode_text(*line, "the message")}});
       request = generation.make_request(text.tokenizer().encode(text.render_chat(extended)), text);
       engine->deployment().require_context(request.prompt.size(), "the conversation");
     } catch (const Error& error) {
-      if (!interactive) throw;
+      if (!input.is_typed()) throw;
       log("error: {}. The message was not added; /reset starts afresh.", error.what());
       continue;
     }

@@ -16,7 +16,35 @@ bool parse_whole_text(std::string_view text, T& value) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
+// How many letters must be added, dropped, changed or swapped with a neighbour.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector table(a.size() + 1, std::vector<size_t>(b.size() + 1));
+  for (size_t i = 0; i <= a.size(); ++i) {
+    for (size_t j = 0; j <= b.size(); ++j) {
+      size_t& least = table[i][j] = i + j;
+      if (i == 0 || j == 0) continue;
+      least =
+          std::min({table[i - 1][j] + 1, table[i][j - 1] + 1, table[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        least = std::min(least, table[i - 2][j - 2] + 1);
+    }
+  }
+  return table.back().back();
+}
+
 }  // namespace
+
+std::string suggestion_for(std::string_view typed, const std::vector<std::string>& names) {
+  constexpr size_t kLongestName = 64, kShortestBeginning = 5;
+  if (typed.size() > kLongestName) return "";
+  const auto distance = [&](const std::string& name) {
+    return typed.size() >= kShortestBeginning && name.starts_with(typed) ? 1 : edit_distance(typed, name);
+  };
+  const auto nearest = std::ranges::min_element(names, {}, distance);
+  return nearest != names.end() && distance(*nearest) <= (typed.size() + 1) / 4
+             ? fmt::format("; did you mean {}?", *nearest)
+             : "";
+}
 
 Flags::Flags(const std::string& command, const std::string& description)
     : app_(std::make_unique<CLI::App>(description, "yoke " + command)) {
@@ -70,6 +98,15 @@ void Flags::add_number(const std::string& names, float& target, const std::strin
   add(names, "X", help, [&target](const std::string& value) { target = static_cast<float>(parse_number(value)); });
 }
 
+void Flags::refuse_if_mistyped(const std::string& name) const {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app_->get_options()) {
+    for (const std::string& each : option->get_lnames()) names.push_back("--" + each);
+  }
+  const std::string suggestion = suggestion_for(name, names);
+  if (!suggestion.empty()) fail<UsageError>("{} has no flag {}{}", app_->get_name(), name, suggestion);
+}
+
 // CLI11 gives meanings of its own to values such as "{}", "[a]" and the empty one, so it sees only their indices.
 std::vector<std::string> Flags::set_values_aside(const std::vector<std::string>& arguments) {
   std::vector<std::string> rest;
@@ -82,6 +119,7 @@ std::vector<std::string> Flags::set_values_aside(const std::vector<std::string>&
     const bool is_long = argument.starts_with("--");
     const std::string name = argument.substr(0, is_long ? argument.find('=') : 2);
     const CLI::Option* option = name.starts_with('-') ? app_->get_option_no_throw(name) : nullptr;
+    if (option == nullptr && is_long) refuse_if_mistyped(name);
     if (option == nullptr || option->get_items_expected_max() == 0) {
       // In a run of short switches, CLI11 would find a value that we have not.
       if (option != nullptr && !is_long && name != argument)

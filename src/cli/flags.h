@@ -55,6 +55,7 @@ class Flags {
  private:
   CLI::Option* add_option(const std::string& names, const std::string& placeholder, const std::string& help,
                           Setter set);
+  void refuse_if_mistyped(const std::string& name) const;
   std::vector<std::string> set_values_aside(const std::vector<std::string>& arguments);
 
   std::unique_ptr<CLI::App> app_;
@@ -62,6 +63,9 @@ class Flags {
   std::vector<std::string> values_;
   std::string section_ = "Options";
 };
+
+// Such as "; did you mean --nodes?", or nothing if none of the `names` is near.
+std::string suggestion_for(std::string_view typed, const std::vector<std::string>& names);
 
 // These throw UsageError.
 uint64_t parse_count(std::string_view text, uint64_t least, uint64_t most);

@@ -81,6 +81,7 @@ void run_generate(const Arguments& arguments) {
   deployment.require_context(request.prompt.size(), "the prompt");
 
   const auto engine = start_engine(std::move(deployment));
+  engine->show_progress();
   const auto start =
       is_chat && prompt_flags.prefill.empty() ? Detokenizer::Start::new_text : Detokenizer::Start::continuation;
   const Reply reply =

@@ -65,7 +65,13 @@ void run(const Arguments& arguments) {
   if (name == "rank")
     return serve_as_rank(Descriptor(STDIN_FILENO), parse_rank_arguments(std::span(arguments).subspan(1)));
   const auto* command = std::ranges::find(kCommands, name, &Command::name);
-  if (command == kCommands.end()) fail<UsageError>("'{}' is not a command; see `yoke --help`", name);
+  if (command == kCommands.end()) {
+    std::vector<std::string> names;
+    std::ranges::transform(kCommands, std::back_inserter(names),
+                           [](const Command& each) { return std::string(each.name); });
+    const std::string suggestion = suggestion_for(name, names);
+    fail<UsageError>("'{}' is not a command{}", name, suggestion.empty() ? "; see `yoke --help`" : suggestion);
+  }
   command->run({arguments.begin() + 1, arguments.end()});
 }
 

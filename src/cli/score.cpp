@@ -66,7 +66,9 @@ void run_score(const Arguments& arguments) {
     logits_file.emplace(logits_path).write(npy_header(tokens.size(), deployment.shape.vocabulary));
 
   std::vector<double> logprobs;
-  start_engine(std::move(deployment))->score(tokens, [&](size_t index, std::span<const float> logits) {
+  const auto engine = start_engine(std::move(deployment));
+  engine->show_progress();
+  engine->score(tokens, [&](size_t index, std::span<const float> logits) {
     if (logits_file) logits_file->write(std::as_bytes(logits));
     if (index + 1 == tokens.size()) return;
     logprobs.push_back(log_probability(logits, tokens[index + 1]));

@@ -40,16 +40,6 @@ struct Ledger {
   uint64_t sent_before_current = 0;
 };
 
-// The UUID of the card that a Load names, or nothing.
-std::string gpu_of(std::string_view device) {
-  const std::string_view kind = device.substr(0, device.find(':'));
-  const std::vector<Card> cards = cards_of(kind);
-  for (size_t card = 0; card < cards.size(); ++card) {
-    if (on_card(kind, card) == device) return cards[card].id;
-  }
-  return "";
-}
-
 TraceSpan::Kind span_kind(Exchange::Kind kind) {
   using enum TraceSpan::Kind;
   constexpr std::array<TraceSpan::Kind, Exchange::kKinds> kKinds = {all_sum, all_sum, all_gather, post, send, receive};

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "base/log.h"
+#include "base/progress.h"
 #include "cluster/link_summary.h"
 #include "cluster/rank.h"
 
@@ -59,11 +60,11 @@ void Cluster::form() {
 
   // The head finds a standstill far sooner, and a rank that is at work is worth any wait.
   constexpr std::chrono::days kLongestWait{1};
-  const std::vector<Joined> joined = ranks_.join(deployment_.nodes, deployment_.transport, kLongestWait);
+  joined_ = ranks_.join(deployment_.nodes, deployment_.transport, kLongestWait);
   if (spans_machines(deployment_.nodes)) {
-    for (const std::string& line : summarise_links(joined)) log_line(line);
+    for (const std::string& line : summarise_links(joined_)) log_line(line);
   }
-  for (const std::string& notice : collect_notices(joined)) log_line(notice);
+  for (const std::string& notice : collect_notices(joined_)) log_line(notice);
   load();
 }
 
@@ -109,25 +110,43 @@ void Cluster::load() {
         }
       }));
     }
-    await_loads();
+    await_loads(/*shows_progress=*/is_starting_ && shipments.empty());  // Shipments show their own.
   } catch (...) {
     ranks_.close_parcels();
     throw;
   }
 }
 
+uint64_t Cluster::loaded_bytes() const {
+  uint64_t bytes = 0;
+  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+    const uint64_t whole = deployment_.costs[rank].weight_bytes();
+    bytes += rank < first_reports_.size() ? whole
+                                          : std::min(whole, ranks_.gauges(deployment_.offered_as[rank]).loaded_bytes);
+  }
+  return bytes;
+}
+
 // A rank that is still loading when another fails starts afresh, which takes no longer than that other one does.
-void Cluster::await_loads() {
+void Cluster::await_loads(bool shows_progress) {
   const auto note_share = [&](size_t rank) {
     if (can_resume(deployment_.loads, rank))
       ranks_.share(deployment_.offered_as[rank]) = describe_share(deployment_, rank);
   };
   first_reports_.clear();
+  uint64_t weight_bytes = 0;
+  for (const ProgramCost& cost : deployment_.costs) weight_bytes += cost.weight_bytes();
+  ProgressBar progress("Loading", weight_bytes);
   try {
     while (first_reports_.size() < ranks_.size()) {
+      while (shows_progress && !ranks_.is_answered_within(first_reports_.size(), Seconds(0.2))) {
+        if (const uint64_t loaded = loaded_bytes(); loaded > progress.done())
+          progress.advance(loaded - progress.done());
+      }
       first_reports_.push_back(ranks_.await<Report>(first_reports_.size()));
       note_share(first_reports_.size() - 1);
     }
+    progress.jump_to(weight_bytes);
   } catch (const Disruption&) {
     for (size_t rank = first_reports_.size(); rank < ranks_.size(); ++rank) {
       if (ranks_.has_answered(rank)) note_share(rank);
@@ -170,6 +189,7 @@ void Cluster::publish(ClusterStatus::State state, std::string reason) {
     Member& member = fresh.members[node];
     member.reason = members_.absence(node);
     if (!member.reason.empty()) member.state = Member::State::lost;
+    if (member.state == Member::State::ready) member.links = joined_.at(member.rank.value()).links;
   }
   const std::scoped_lock lock(mutex_);
   status_.state = state;
@@ -180,8 +200,13 @@ void Cluster::publish(ClusterStatus::State state, std::string reason) {
 
 ClusterStatus Cluster::status() const {
   std::optional<std::string> disruption = ranks_.disruption();
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   ClusterStatus status = status_;
+  lock.unlock();
+  for (size_t node = 0; node < status.members.size(); ++node) {
+    ClusterStatus::Member& member = status.members[node];
+    if (member.state == ClusterStatus::Member::State::ready) member.gauges = ranks_.gauges(node);
+  }
   if (disruption && status.state == ClusterStatus::State::ready) {
     status.state = ClusterStatus::State::recovering;
     status.reason = *std::move(disruption);

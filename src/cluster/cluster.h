@@ -69,7 +69,8 @@ class Cluster {
   void form();
   void occupy_seat(size_t rank);
   void load();
-  void await_loads();
+  void await_loads(bool shows_progress);
+  uint64_t loaded_bytes() const;
 
   void record(const Fault& fault);
   void publish(ClusterStatus::State state, std::string reason);
@@ -79,6 +80,7 @@ class Cluster {
   const WeightFiles weight_files_;
   Deployment deployment_;
   std::vector<Report> first_reports_;
+  std::vector<Joined> joined_;
   size_t steps_in_flight_ = 0, kept_shares_ = 0;
   bool is_starting_ = true;
   std::optional<std::string> outage_;

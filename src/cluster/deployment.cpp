@@ -155,20 +155,24 @@ class Deployer {
     }
   }
 
-  // A prediction head that nobody asked for must not cost the model its room.
+  // Speculation that nobody asked for must not cost the model its room: first a prediction head goes, then guessing.
   Deployment deploy(const Placement& placement) const {
-    const bool is_optional =
-        drafter_ == DrafterKind::prediction_head && options_.speculation.mode == Speculation::Mode::automatic;
-    try {
-      Deployment deployment = deploy(placement, drafter_);
-      if (!is_optional || has_usual_context(deployment)) return deployment;
-    } catch (const DoesNotFit&) {
-      if (!is_optional) throw;
+    const Speculation& wanted = options_.speculation;
+    if (wanted.mode != Speculation::Mode::automatic || wanted.fixed_guesses != 0 || source_.has_draft()) {
+      return deploy(placement, wanted, drafter_);
     }
-    return deploy(placement, DrafterKind::none);
+    for (const DrafterKind drafter : {drafter_, DrafterKind::none}) {
+      try {
+        Deployment deployment = deploy(placement, wanted, drafter);
+        if (drafter == DrafterKind::none || has_usual_context(deployment)) return deployment;
+      } catch (const DoesNotFit&) {
+        if (drafter == DrafterKind::none) break;
+      }
+    }
+    return deploy(placement, {}, DrafterKind::none);
   }
 
-  Deployment deploy(const Placement& placement, DrafterKind drafter) const {
+  Deployment deploy(const Placement& placement, const Speculation& speculation, DrafterKind drafter) const {
     Deployment deployment{.shape = model_->shape(),
                           .plan = placement.plan,
                           .transport = options_.transport,
@@ -178,6 +182,7 @@ class Deployer {
                           .workload = workload_,
                           .offered_as = placement.nodes};
     deployment.options.may_measure = false;
+    deployment.options.speculation = speculation;
     for (const size_t node : placement.nodes) deployment.nodes.push_back(options_.nodes[node]);
     const std::vector<RankResources> ranks = share_out(deployment.nodes);
     const Plan& plan = deployment.plan;
@@ -196,7 +201,7 @@ class Deployer {
     }
     Workload workload = workload_;
     workload.step_tokens = placement.step_tokens;
-    workload.guesses = options_.speculation.most_guesses(has_recurrent_state(deployment.costs));
+    workload.guesses = speculation.most_guesses(has_recurrent_state(deployment.costs));
     deployment.limits = fit_nodes(deployment, ranks, footprints, workload);
     if (!source_.quantization.empty()) deployment.source.magnitudes = recall_magnitudes(source_, used);
 
@@ -204,7 +209,8 @@ class Deployer {
       const RankResources& own = ranks[rank];
       deployment.loads.push_back({deployment.source, share_of(plan, rank, ranks, options_.lone_share, drafter),
                                   plan.stages.front().team, plan.stages.back().team, own.device,
-                                  BackendOptions{deployment.limits, options_.precise, own.threads, own.cores}});
+                                  BackendOptions{deployment.limits, options_.precise, own.threads, own.cores},
+                                  workload_.is_watched});
       deployment.hosts.push_back(deployment.nodes[rank].description.name);
     }
     if (options_.layout.stages == 0 && ranks.size() > 1) deployment.summary = {"Plan: " + describe_layout(plan)};

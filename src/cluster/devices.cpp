@@ -42,6 +42,15 @@ std::string resolve_device(std::string_view name) {
                    kHasMlx ? "mlx or " : "or ");
 }
 
+std::string gpu_of(std::string_view device) {
+  const std::string_view kind = device.substr(0, device.find(':'));
+  const std::vector<Card> cards = cards_of(kind);
+  for (size_t card = 0; card < cards.size(); ++card) {
+    if (on_card(kind, card) == device) return cards[card].id;
+  }
+  return "";
+}
+
 std::string describe_devices() {
   std::string devices = fmt::format("cpu ({})", default_cpu_instruction_set());
   if constexpr (kHasCuda) {

@@ -32,4 +32,7 @@ size_t preferred_step_tokens(std::string_view device);
 std::unique_ptr<Backend> make_backend(std::string_view device, const Program& program, const WeightSource& weights,
                                       const BackendOptions& options, Group& group);
 
+// The UUID of the card that a Load names, or nothing.
+std::string gpu_of(std::string_view device);
+
 }  // namespace yoke

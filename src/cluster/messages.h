@@ -56,8 +56,9 @@ struct Load {
   Range first_team, last_team;
   std::string device;
   BackendOptions options;
+  bool wants_power = false;  // In its Gauges.
 
-  void fields(auto& visit) { visit(model, share, first_team, last_team, device, options); }
+  void fields(auto& visit) { visit(model, share, first_team, last_team, device, options, wants_power); }
 };
 
 struct Resume {

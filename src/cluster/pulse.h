@@ -8,6 +8,7 @@
 #include <string>
 
 #include "cluster/fault.h"
+#include "cluster/gauges.h"
 #include "comm/activity.h"
 
 namespace yoke {
@@ -25,8 +26,9 @@ struct Pulse {
   double excused_s = 0;  // So many of them are to be expected.
   uint64_t orders = 0;   // Of the head, such as Steps, that it has carried out in this Group.
   GroupActivity::Wait wait;
+  Gauges gauges;
 
-  void fields(auto& visit) { visit(state, seconds, excused_s, orders, wait); }
+  void fields(auto& visit) { visit(state, seconds, excused_s, orders, wait, gauges); }
 
   bool exceeds(Seconds deadline) const { return seconds - excused_s >= deadline.count(); }
 };

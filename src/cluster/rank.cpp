@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "checkpoint/forwarded_weights.h"
 #include "cluster/accountant.h"
 #include "cluster/calibration_trials.h"
 #include "cluster/devices.h"
@@ -39,6 +40,22 @@ class ParcelLink final : public MessageLink {
  private:
   Channel& channel_;
   Inbox& inbox_;
+};
+
+class CountedWeights final : public ForwardedWeights {
+ public:
+  CountedWeights(const WeightSource& weights, std::atomic<uint64_t>& bytes_read)
+      : ForwardedWeights([&weights](std::string& /*name*/) -> const WeightSource& { return weights; }),
+        bytes_read_(bytes_read) {}
+
+  MatrixBlock read(const WeightSpec& weight, Range rows, Range columns) const override {
+    MatrixBlock block = ForwardedWeights::read(weight, rows, columns);
+    bytes_read_ += block.rows * block.format.row_bytes(block.columns);
+    return block;
+  }
+
+ private:
+  std::atomic<uint64_t>& bytes_read_;
 };
 
 class Rank {
@@ -153,11 +170,14 @@ class Rank {
         store_ ? receive_weights(link, *store_) : model.with_quantization(model.open_original_weights());
     const Program program = build_program(model, *weights, load_.share);
     group_.note_gathers_in(&introductions_);
-    backend_ = make_backend(load_.device, program, *weights, load_.options, group_);
+    backend_ =
+        make_backend(load_.device, program, CountedWeights(*weights, notes_.loaded_bytes), load_.options, group_);
     group_.note_gathers_in(nullptr);
     if (program.drafter_operations != 0) drafter_.emplace(program, load_.options.limits, *backend_);
     step_times_ = StepTimes(ProgramCost(program, load_.options.precise).weight_bytes());
     notes_.threads = load_.device == "cpu" ? load_.options.threads : 0;
+    const std::scoped_lock lock(notes_.gauging);
+    if (load_.wants_power) notes_.power.emplace(gpu_of(load_.device));
   }
 
   void handle(Step& step) {

@@ -6,6 +6,8 @@
 #include <ctime>
 #include <utility>
 
+#include "base/platform.h"
+
 namespace yoke {
 namespace {
 
@@ -40,15 +42,24 @@ void RankWatch::run() {
   for (std::unique_lock lock(mutex_); !has_ended_;) {
     const Vitals::Sight sight = look();
     const Clock::time_point now = Clock::now();
-    const Pulse pulse = vitals.take(sight, now - std::exchange(last_look, now));
+    Pulse pulse = vitals.take(sight, now - std::exchange(last_look, now));
     if (now - last_pulse >= kBusyPulsePeriod) {
       last_pulse = now;
+      pulse.gauges = read_gauges(sight);
       // The compute thread may be beyond reach, and its memory must go.
       if (!channel_.send(encode(RankMessage(pulse))) && sight.task != Task::none) std::_Exit(EXIT_FAILURE);
     }
     const bool is_at_rest = pulse.state == Pulse::State::idle && pulse.seconds > 0;
     ended_.wait_for(lock, is_at_rest ? kHeartbeatPeriod : kBusyPeriod, [this] { return has_ended_; });
   }
+}
+
+Gauges RankWatch::read_gauges(const Vitals::Sight& sight) {
+  Gauges gauges{
+      .memory_bytes = resident_bytes(), .bytes_sent = sight.group.bytes_sent, .loaded_bytes = notes_.loaded_bytes};
+  if (const std::unique_lock lock(notes_.gauging, std::try_to_lock); lock && notes_.power)
+    notes_.power->fill_in(gauges);
+  return gauges;
 }
 
 Vitals::Sight RankWatch::look() {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "cluster/energy/power_gauge.h"
 #include "cluster/inbox.h"
 #include "cluster/pulse.h"
 
@@ -20,7 +21,10 @@ class RankWatch {
     std::atomic<uint64_t> orders = 0;
     std::atomic<double> allowance_s = 0;
     std::atomic<size_t> threads = 0;
-    std::mutex regrouping;  // Held while the Group is reopened.
+    std::atomic<uint64_t> loaded_bytes = 0;
+    std::mutex gauging;
+    std::optional<energy::PowerGauge> power;  // Under that.
+    std::mutex regrouping;                    // Held while the Group is reopened.
   };
 
   RankWatch(Channel& channel, Inbox& inbox, Group& group, Notes& notes);
@@ -31,6 +35,7 @@ class RankWatch {
  private:
   void run();
   Vitals::Sight look();
+  Gauges read_gauges(const Vitals::Sight& sight);
 
   Channel& channel_;
   Inbox& inbox_;

@@ -126,6 +126,17 @@ RankMessage Ranks::await_any(size_t rank) {
   return message;
 }
 
+bool Ranks::is_answered_within(size_t rank, Seconds patience) {
+  std::unique_lock lock(mutex_);
+  return delivered_.wait_for(lock, patience,
+                             [&] { return disruption_ || is_abandoned_ || !seat_of(rank).inbox.empty(); });
+}
+
+Gauges Ranks::gauges(size_t seat) const {
+  const std::scoped_lock lock(mutex_);
+  return seats_[seat].pulse.gauges;
+}
+
 bool Ranks::has_answered(size_t rank) const {
   const std::scoped_lock lock(mutex_);
   return !seats_[lineup_[rank]].inbox.empty();

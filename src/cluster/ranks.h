@@ -72,6 +72,8 @@ class Ranks {
     for (size_t rank = 0; rank < all.size(); ++rank) all[rank] = await<Message>(rank);
     return all;
   }
+  // Whether await() would return or throw at once.
+  bool is_answered_within(size_t rank, Seconds patience);
   // After a Disruption: the answer of a rank that had already given it.
   bool has_answered(size_t rank) const;
   // Those since the last call, the first cause first. A `node` is a seat.
@@ -80,6 +82,7 @@ class Ranks {
 
   // These are safe from any thread.
   std::optional<std::string> disruption() const;
+  Gauges gauges(size_t seat) const;
   bool has_faults() const { return has_faults_; }
   void blame(size_t rank, Failure failure) { deliver(lineup_[rank], std::move(failure)); }
   void close_parcels();

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "cluster/fault.h"
+#include "cluster/gauges.h"
+#include "comm/link_report.h"
 
 namespace yoke {
 
@@ -26,6 +28,8 @@ struct ClusterStatus {
     std::string host, device;
     std::optional<size_t> rank;  // In `deployment`.
     std::string reason;          // For its loss.
+    Gauges gauges;
+    std::vector<PeerLink> links;  // Their peers and relays are ranks.
   };
   struct PastFault : Fault {
     std::time_t time = 0;

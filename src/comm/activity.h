@@ -19,6 +19,7 @@ struct GroupActivity {
   uint64_t polls = 0;  // Grows for as long as the waiting thread runs.
   uint64_t moves = 0;  // Grows when data moves, and when a wait ends.
   Wait wait;           // The latest that lasted more than a moment.
+  uint64_t bytes_sent = 0;
 };
 
 }  // namespace yoke

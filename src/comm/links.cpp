@@ -63,7 +63,7 @@ Links::Request Links::start_pieces(size_t peer, Purpose purpose, size_t bytes, S
 
 Links::Request Links::start_send(size_t peer, Topic topic, Purpose purpose, std::span<const std::byte> bytes) {
   require_peer(peer);
-  bytes_sent_ += bytes.size();
+  bytes_sent_.store(bytes_sent_ + bytes.size(), std::memory_order_relaxed);  // No other thread writes it.
   return start_pieces(peer, purpose, bytes.size(), [&](size_t index, Range range) {
     if (is_gone(peer, index)) fail_for_peer(peer, index);
     const Strand& strand = peers_[peer].strands[index];
@@ -135,7 +135,7 @@ void Links::note_long_wait(std::span<const Request> requests) {
 
 GroupActivity Links::activity() const {
   const std::scoped_lock lock(long_wait_mutex_);
-  return {is_waiting_, polls_, moves_, long_wait_};
+  return {is_waiting_, polls_, moves_, long_wait_, bytes_sent_};
 }
 
 void Links::require_intact() {

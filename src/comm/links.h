@@ -126,7 +126,8 @@ class Links {
   std::vector<Peer> peers_;  // [size] once connecting has begun.
   std::vector<Slot> slots_;
   std::vector<uint32_t> free_slots_;
-  uint64_t bytes_sent_ = 0, waits_ = 0;
+  uint64_t waits_ = 0;
+  std::atomic<uint64_t> bytes_sent_ = 0;
   std::atomic<bool> cancelled_ = false, is_waiting_ = false;
   std::atomic<uint64_t> polls_ = 0, moves_ = 0;  // These three are as in GroupActivity.
   GroupActivity::Wait long_wait_;

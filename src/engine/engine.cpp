@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "engine/cache/identity.h"
 
 namespace yoke {
@@ -11,6 +12,30 @@ void record_sample(Completion& completion, double seconds) {
   completion.last_sample_s = seconds;
   if (completion.samples++ == 0) completion.first_sample_s = seconds;
 }
+
+// Of a lone request. It ends before the first token is printed.
+class PromptProgress {
+ public:
+  PromptProgress(bool is_shown, size_t tokens) : tokens_(tokens) {
+    if (is_shown) bar_.emplace("Reading the prompt", tokens, ProgressUnit::tokens);
+  }
+
+  void note(const Event& event) {
+    if (!bar_) return;
+    if (const auto* progress = std::get_if<event::Progress>(&event)) {
+      bar_->jump_to(std::max<uint64_t>(bar_->done(), progress->cached));
+      if (progress->done > bar_->done()) bar_->advance(progress->done - bar_->done());
+      return;
+    }
+    const auto* finished = std::get_if<event::Finished>(&event);
+    if (!is_last(event) || (finished != nullptr && finished->reason != FinishReason::cancelled)) bar_->jump_to(tokens_);
+    bar_.reset();
+  }
+
+ private:
+  size_t tokens_;
+  std::optional<ProgressBar> bar_;
+};
 
 GuessSources guess_sources(const Deployment& deployment) {
   using Mode = Speculation::Mode;
@@ -124,11 +149,13 @@ std::vector<Completion> Engine::generate(std::span<const Request> requests, cons
   for (const Request& request : requests) indices.emplace(scheduler_.add(request), indices.size());
 
   std::vector<Completion> completions(requests.size());
+  PromptProgress progress(shows_progress_ && requests.size() == 1, requests.empty() ? 0 : requests[0].prompt.size());
   for (bool is_working = true; is_working;) {
     if (cancelled_) scheduler_.cancel_all();
     is_working = submit_steps();
     if (is_working) await_result();
     for (const auto& [id, event] : scheduler_.take_events()) {
+      progress.note(event);
       Completion& completion = completions[indices.at(id)];
       if (const auto* token = std::get_if<event::Token>(&event)) {
         if (completion.finish_reason == FinishReason::cancelled) continue;  // One Step may give several.
@@ -157,7 +184,14 @@ void Engine::score(const std::vector<TokenId>& tokens, const OnLogits& on_logits
   prepare();
   deployment().require_context(tokens.size(), "the text");
   if (!tokens.empty()) scheduler_.add({.prompt = tokens, .reuse_cache = false}, Output::logits);
-  for (size_t scored = 0, row = 0; submit_steps();) {
+  PromptProgress progress(shows_progress_, tokens.size());
+  const auto take_events = [&] {
+    for (const auto& [id, event] : scheduler_.take_events()) {
+      progress.note(event);
+      if (const auto* failed = std::get_if<event::Failed>(&event)) throw Error(failed->message);
+    }
+  };
+  for (size_t scored = 0, row = 0; submit_steps(); take_events()) {
     std::optional<StepResult> result = next_result();
     if (!result) {
       row = 0;  // The replay repeats those that were scored.
@@ -169,9 +203,7 @@ void Engine::score(const std::vector<TokenId>& tokens, const OnLogits& on_logits
       if (row++ == scored) on_logits(scored++, std::span(logits).subspan(first, vocabulary));
     }
   }
-  for (const auto& [id, event] : scheduler_.take_events()) {
-    if (const auto* failed = std::get_if<event::Failed>(&event)) throw Error(failed->message);
-  }
+  take_events();
 }
 
 }  // namespace yoke

@@ -31,6 +31,8 @@ class Engine {
   // Has the prefix cache outlive the process.
   void keep_on_disk(std::filesystem::path folder, uint64_t most_bytes);
 
+  // Has generate() and score() show a long prompt's progress in the log.
+  void show_progress() { shows_progress_ = true; }
   // Reads every prompt that fits before it decodes. Throws if any request fails.
   std::vector<Completion> generate(std::span<const Request> requests, const OnToken& on_token = {});
   void score(const std::vector<TokenId>& tokens, const OnLogits& on_logits);
@@ -60,6 +62,7 @@ class Engine {
   std::optional<AskReport> open_account_;
   std::filesystem::path cache_folder_;
   uint64_t cache_folder_bytes_ = 0;
+  bool shows_progress_ = false;
   std::atomic<bool> cancelled_ = false;
 };
 

@@ -270,7 +270,11 @@ class EngineService final : public Service {
 
 Workload serving_workload(size_t max_context, size_t sequences) {
   // Two for each conversation in progress: before its reply's header, and after the reply.
-  return {.sequences = sequences, .snapshots = 2 * sequences, .max_context = max_context, .shares_pages = true};
+  return {.sequences = sequences,
+          .snapshots = 2 * sequences,
+          .max_context = max_context,
+          .shares_pages = true,
+          .is_watched = true};
 }
 
 std::unique_ptr<Service> start_service(std::unique_ptr<Engine> engine, const ServiceOptions& options) {

@@ -20,6 +20,7 @@ struct Workload {
   bool shares_pages = false;
   size_t preferred_step_tokens = 512;  // The chunk at which the devices are near their full speed.
   size_t guesses = 0;                  // That one sequence may have checked at once.
+  bool is_watched = false;             // Whether someone may look at the nodes' power meanwhile.
 };
 
 inline constexpr size_t kScoringStepTokens = 128;  // The usual chunk with all logits, whose rows are large.

@@ -34,6 +34,55 @@ const char* status_text(State state) {
 
 Json span_of(Range range) { return Json::array({range.begin, range.end}); }
 
+void add_gauges(Json& node, const Gauges& gauges) {
+  const auto if_known = [](uint64_t bytes) { return bytes != 0 ? Json(bytes) : Json(); };
+  node.update({{"memory_bytes", if_known(gauges.memory_bytes)},
+               {"device_memory_bytes", if_known(gauges.device_memory_bytes)},
+               {"bytes_sent", gauges.bytes_sent},
+               {"power", Json::array()}});
+  for (const auto& [sensor, covers, is_whole_machine, watts] : gauges.power) {
+    node["power"].push_back(
+        {{"sensor", sensor}, {"covers", covers}, {"whole_machine", is_whole_machine}, {"watts", watts}});
+  }
+}
+
+// Each pair once, from its lower rank.
+Json describe_links(const ClusterStatus& cluster) {
+  const std::vector<size_t>& node_of = cluster.deployment->offered_as;
+  const auto is_rank = [&](uint64_t rank) { return rank < node_of.size(); };
+  Json links = Json::array();
+  for (size_t node = 0; node < cluster.members.size(); ++node) {
+    for (const PeerLink& link : cluster.members[node].links) {
+      if (!is_rank(link.peer) || link.peer < cluster.members[node].rank) continue;
+      Json cables = Json::array(), relays = Json::array();
+      for (const LinkPath& path : link.cables) {
+        cables.push_back({{"transport", path.transport},
+                          {"devices", Json::array({path.local_device, path.remote_device})},
+                          {"latency_s", path.latency_s != 0 ? Json(path.latency_s) : Json()},
+                          {"bytes_per_s", path.bytes_per_s != 0 ? Json(path.bytes_per_s) : Json()}});
+      }
+      for (const uint64_t relay : link.relays) {
+        if (is_rank(relay)) relays.push_back(node_of[relay]);
+      }
+      links.push_back(
+          {{"nodes", {node, node_of[link.peer]}}, {"cables", std::move(cables)}, {"relays", std::move(relays)}});
+    }
+  }
+  return links;
+}
+
+Json describe_activity(const Counters& counters) {
+  return {{"running_requests", counters.running_requests},
+          {"queued_requests", counters.queued_requests},
+          {"prompt_tokens", counters.prompt_tokens},
+          {"cached_tokens", counters.cached_tokens},
+          {"generated_tokens", counters.generated_tokens},
+          {"guessed_tokens", counters.guesses.checked},
+          {"accepted_tokens", counters.guesses.right},
+          {"cache_used_tokens", counters.used_pages * kPageTokens},
+          {"cache_capacity_tokens", counters.pages * kPageTokens}};
+}
+
 Json describe_member(const ClusterStatus::Member& member, const Deployment& deployment) {
   constexpr std::array kStates = {"loading", "ready", "unused", "lost"};
   Json node = {{"rank", nullptr},         {"host", member.host},
@@ -46,6 +95,7 @@ Json describe_member(const ClusterStatus::Member& member, const Deployment& depl
                  {"share", deployment.plan.proportions[*rank]},
                  {"weight_bytes", deployment.costs[*rank].weight_bytes()}});
   }
+  add_gauges(node, member.gauges);
   if (!member.reason.empty()) node["reason"] = member.reason;
   return node;
 }
@@ -77,7 +127,8 @@ std::string describe_health(const Health& health) {
   return dump_json(body);
 }
 
-std::string describe_cluster(const ClusterStatus& cluster, const ModelCard& card, const Health& health) {
+std::string describe_cluster(const ClusterStatus& cluster, const Counters& counters, const ModelCard& card,
+                             const Health& health) {
   const Deployment& deployment = *cluster.deployment;
   Json nodes = Json::array(), stages = Json::array(), faults = Json::array();
   for (const ClusterStatus::Member& member : cluster.members) nodes.push_back(describe_member(member, deployment));
@@ -93,6 +144,8 @@ std::string describe_cluster(const ClusterStatus& cluster, const ModelCard& card
        {"model", card.name},
        {"status", status_text(health.state)},
        {"nodes", std::move(nodes)},
+       {"links", describe_links(cluster)},
+       {"activity", describe_activity(counters)},
        {"faults", std::move(faults)},
        {"plan", {{"stages", std::move(stages)}, {"context", limits.context}, {"sequences", limits.sequences}}}});
 }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cluster/status.h"
+#include "engine/events.h"
 
 namespace yoke::server {
 
@@ -27,6 +28,7 @@ std::string describe_model(const ModelCard& card);
 std::string describe_models(const ModelCard& card);
 
 std::string describe_health(const Health& health);
-std::string describe_cluster(const ClusterStatus& cluster, const ModelCard& card, const Health& health);
+std::string describe_cluster(const ClusterStatus& cluster, const Counters& counters, const ModelCard& card,
+                             const Health& health);
 
 }  // namespace yoke::server

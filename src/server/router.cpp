@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "server/delivery.h"
 #include "server/dialects/dialects.h"
+#include "server/page.h"
 
 namespace yoke::server {
 namespace {
@@ -38,7 +39,9 @@ const Router::Route* Router::find_route(std::string_view path) {
       Route{"GET", "/v1/cluster", nullptr, &Router::show_cluster},
       Route{"GET", "/health", nullptr, &Router::show_health},
       Route{"GET", "/metrics", nullptr, &Router::show_metrics},
+      Route{"GET", "/", nullptr, &Router::show_page},
   };
+  if (is_of_page(path)) path = "/";
   const auto* found = std::ranges::find(kRoutes, path.starts_with(kModelPrefix) ? kModelPrefix : path, &Route::path);
   return found != kRoutes.end() ? found : nullptr;
 }
@@ -59,7 +62,7 @@ std::optional<HttpResponse> Router::screen(const HttpRequest& request) {
     options_.access.check_source(request);
     // A browser's question whether it may send a request carries no key.
     if (request.method == "OPTIONS") return with_common_headers({.status = 204}, request);
-    if (request.path != "/health") options_.access.check_key(request);
+    if (request.path != "/health" && !is_of_page(request.path)) options_.access.check_key(request);
   } catch (const ApiError& error) {
     return reject(request, error);
   }
@@ -129,14 +132,20 @@ HttpResponse Router::show_health(const HttpRequest& /*request*/) {
 }
 
 HttpResponse Router::show_metrics(const HttpRequest& /*request*/) {
-  const Service* service = service_;
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-          .body = metrics_.render(service != nullptr ? service->counters() : Counters(), cluster_status(),
-                                  health().state == Health::State::ok)};
+          .body = metrics_.render(counters(), cluster_status(), health().state == Health::State::ok)};
 }
 
 HttpResponse Router::show_cluster(const HttpRequest& /*request*/) {
-  return {.body = describe_cluster(cluster_status(), card_, health())};
+  return {.body = describe_cluster(cluster_status(), counters(), card_, health())};
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): a Route holds a member.
+HttpResponse Router::show_page(const HttpRequest& request) { return page_file(request.path); }
+
+Counters Router::counters() const {
+  const Service* service = service_;
+  return service != nullptr ? service->counters() : Counters();
 }
 
 Health Router::health() const {
@@ -168,7 +177,8 @@ HttpResponse Router::with_common_headers(HttpResponse response, const HttpReques
 void Router::record(const HttpRequest& request, int status, const std::string& summary) {
   const Route* route = find_route(request.path);
   metrics_.count_response(route != nullptr ? route->path : "other", status);
-  if (status == 200 && (request.path == "/health" || request.path == "/metrics")) return;  // They are polled.
+  const bool is_polled = request.path == "/health" || request.path == "/metrics" || request.path == "/v1/cluster";
+  if (status == 200 && (is_polled || is_of_page(request.path))) return;
   // Whatever the client made up is escaped, so that it cannot forge a line.
   const std::string target = route != nullptr && route->method == request.method
                                  ? fmt::format("{} {}", route->method, route->path)

@@ -36,7 +36,9 @@ class Router final : public HttpHandler {
   HttpResponse show_health(const HttpRequest& request);
   HttpResponse show_metrics(const HttpRequest& request);
   HttpResponse show_cluster(const HttpRequest& request);
+  HttpResponse show_page(const HttpRequest& request);
 
+  Counters counters() const;
   ClusterStatus cluster_status() const;
   Health health() const;
   HttpResponse reject(const HttpRequest& request, const ApiError& error);

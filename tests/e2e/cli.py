@@ -112,7 +112,8 @@ def json_of(*arguments, stdin=None):
 def only_error(result, status=1):
     """The message of a failed run, whose log must hold nothing else but the progress of starting."""
     assert result.returncode == status, result.stderr
-    lines = [line for line in result.stderr.splitlines() if not line.startswith(("Plan: ", "node ", "Ready in "))]
+    progress = ("Plan: ", "Loading: ", "node ", "Ready in ", "Reading the prompt: ")
+    lines = [line for line in result.stderr.splitlines() if not line.startswith(progress)]
     assert len(lines) == 1 and lines[0].startswith("error: "), result.stderr
     return lines[0].removeprefix("error: ")
 

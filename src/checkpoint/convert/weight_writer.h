@@ -25,7 +25,7 @@ class WeightWriter {
 
   const std::atomic<bool>* interrupted_;  // Or null.
   std::mutex mutex_;
-  ByteProgress progress_;
+  ProgressBar progress_;
   std::map<std::pair<const WeightSpec*, size_t>, float> magnitudes_;  // By the first row that was measured.
 };
 

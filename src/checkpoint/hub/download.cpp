@@ -18,7 +18,7 @@ constexpr int kMaxFailuresInARow = 5, kMaxFailures = 100;
 // The download of one blob. The caller holds its lock.
 class BlobDownload {
  public:
-  BlobDownload(const Transfer& transfer, const std::string& path, ByteProgress& progress)
+  BlobDownload(const Transfer& transfer, const std::string& path, ProgressBar& progress)
       : transfer_(transfer),
         path_(path),
         file_(transfer.listing.at(path)),
@@ -88,7 +88,7 @@ class BlobDownload {
   const Transfer& transfer_;
   const std::string& path_;
   const RemoteFile& file_;
-  ByteProgress& progress_;
+  ProgressBar& progress_;
   uint64_t progress_before_;
   PartialBlob blob_;
 };
@@ -129,7 +129,7 @@ void download_files(const Transfer& transfer, const std::vector<std::string>& pa
   require_room(transfer, to_fetch);
   if (to_fetch > 0) log("Downloading the {} of {} ({})", label, transfer.repository, format_byte_size(to_fetch));
 
-  ByteProgress progress(label, total);
+  ProgressBar progress(label, total);
   for (const std::string& path : missing) {
     const RemoteFile& file = transfer.listing.at(path);
     const uint64_t progress_after = progress.done() + file.size;

@@ -6,7 +6,8 @@
 
 namespace yoke::cli::benchmark {
 
-Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes, size_t first_nodes, LoneShare lone, bool reuses_prompt) {
+Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes, size_t first_nodes, LoneShare lone,
+                    bool reuses_prompt) {
   source = cluster.complete(std::move(source));
   ClusterOptions options = cluster.options_with_nodes();
   if (first_nodes > options.nodes.size()) {
@@ -19,7 +20,9 @@ Deployment plan_run(const ClusterFlags& cluster, ModelSource source, Sizes sizes
   options.may_measure = true;
   options.prompt_tokens = sizes.prompt;
   options.generated_tokens = sizes.generated;
-  const Workload workload{.sequences = sizes.batch, .step_tokens = cluster.step_tokens(), .snapshots = reuses_prompt ? kConversationWorkload.snapshots * sizes.batch : 0};
+  const Workload workload{.sequences = sizes.batch,
+                          .step_tokens = cluster.step_tokens(),
+                          .snapshots = reuses_prompt ? kConversationWorkload.snapshots * sizes.batch : 0};
   Deployment deployment = plan_deployment(std::move(source), options, workload);
   deployment.require_context(sizes.prompt + sizes.generated - 1, "the prompt with its reply");
   for (const std::string& line : deployment.summary) log_line(line);

@@ -26,7 +26,8 @@ const Load kLoad{
     {0, 1},
     {4, 5},
     "cpu",
-    {{512, 7, 8, 1ULL << 40, {11, 12}, 13, 14}, true, 2, {5, 6}}};
+    {{512, 7, 8, 1ULL << 40, {11, 12}, 13, 14}, true, 2, {5, 6}},
+    true};
 const Step kStep{{FreeSequence{2}, AssignPages{1, PagePool::window, 3, {9, 4}, true}},
                  {{5,
                    70,
@@ -62,7 +63,8 @@ TEST(Wire, ALoadSurvives) {
                                         ExpertPlacement::split, false, Peers::absent, DrafterKind::draft_model),
                               Range{0, 1}, Range{4, 5}, "cpu",
                               FieldsAre(FieldsAre(512, 7, 8, 1ULL << 40, ElementsAre(11, 12), 13, 14), true, 2,
-                                        ElementsAre(5, 6))));
+                                        ElementsAre(5, 6)),
+                              true));
 }
 
 TEST(Wire, AStepSurvives) {

@@ -1,0 +1,47 @@
+"""Counts the tests in a folder of JUnit reports, from CTest, its GoogleTest programs and pytest. Fails if any did."""
+
+import collections
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+
+def reason_of(skip: ElementTree.Element) -> str:
+    """GoogleTest puts the file and line before it."""
+    lines = skip.get("message", "").strip().splitlines()
+    return lines[-1] if lines else "no reason was given"
+
+
+def main() -> int:
+    folder = Path(sys.argv[1])
+    failures = [f"{name} left no report" for name in ("ctest", "pytest") if not (folder / f"{name}.xml").exists()]
+    skips: collections.Counter[str] = collections.Counter()
+    passed = 0
+    for report in sorted(folder.glob("*.xml")):
+        cases = list(ElementTree.parse(report).iter("testcase"))
+        if not cases and report.stem in ("ctest", "pytest"):
+            failures.append(f"{report.stem} ran no test")
+        for case in cases:
+            name, skip = case.get("name"), case.find("skipped")
+            has_own_report = report.stem == "ctest" and (folder / f"test_{name}.xml").exists()
+            if (
+                case.find("failure") is not None
+                or case.find("error") is not None
+                or case.get("status") == "notrun"
+                and skip is None
+            ):
+                failures.append(f"{report.stem}: {case.get('classname')} {name}")
+            elif skip is not None and not has_own_report:
+                skips[reason_of(skip)] += 1
+            elif not has_own_report:
+                passed += 1
+    for reason, count in skips.most_common():
+        print(f"{count:5} skipped: {reason}")
+    for failure in failures:
+        print(f"FAILED {failure}")
+    print(f"{passed} passed, {len(failures)} failed, {skips.total()} skipped")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
