@@ -24,11 +24,11 @@ build: configure
 	$(CMAKE) --build build --target yoke
 
 install: configure
-	$(CMAKE) --build build --target yoke yoke_library
+	$(CMAKE) --build build --target yoke_to_install yoke_library
 	$(CMAKE) --install build --strip --prefix "$(PREFIX)"
 
 package: configure
-	$(CMAKE) --build build --target yoke yoke_library
+	$(CMAKE) --build build --target yoke_to_install yoke_library
 	"$(TOOLS)/bin/cpack" --config build/CPackConfig.cmake
 
 demo: build
@@ -36,9 +36,10 @@ demo: build
 
 test: configure setup-test
 	$(CMAKE) --build build
-	@rm -rf build/results
-	-GTEST_OUTPUT=xml:"$(CURDIR)/build/results/" $(CTEST) --test-dir build --output-junit results/ctest.xml
-	-$(PYTHON) -m pytest tests/e2e $(TEST_FILTER) --junit-xml build/results/pytest.xml
+	@rm -rf build/results && mkdir build/results
+	GTEST_OUTPUT=xml:"$(CURDIR)/build/results/" $(CTEST) --test-dir build --output-junit results/ctest.xml \
+	  || touch build/results/ctest.failed
+	$(PYTHON) -m pytest tests/e2e $(TEST_FILTER) --junit-xml build/results/pytest.xml || touch build/results/pytest.failed
 	@$(PYTHON) scripts/count_tests.py build/results
 
 test-sanitize: setup-build setup-mlx setup-xgrammar setup-test

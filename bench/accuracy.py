@@ -8,8 +8,8 @@ from pydoc_data.topics import topics
 from typing import TypeAlias
 
 import numpy as np
+from harness import BUILD, run_json
 from numpy.typing import NDArray
-from run import BUILD, run_json
 
 FORMATS = ["fp8", "affine8", "affine4", "nvfp4", "mxfp4"]
 PASSAGE_TOKENS = 1024

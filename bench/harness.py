@@ -1,12 +1,11 @@
 """Programs that stay loaded and take turns, one trial each, so that a drift of the machine meets them all alike."""
 
-import contextlib
 import json
 import statistics
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
@@ -25,7 +24,7 @@ def run_json(*command: object) -> Any:
     return json.loads(done.stdout)
 
 
-class Paced(contextlib.AbstractContextManager["Paced"]):
+class Paced:
     """Answers each line of its input with a trial, and a line of JSON. It prints one more first, once it is warm."""
 
     def __init__(self, *command: object) -> None:
@@ -38,6 +37,9 @@ class Paced(contextlib.AbstractContextManager["Paced"]):
         except BaseException:
             self.close()
             raise
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -17,15 +17,19 @@ endif()
 
 set(folder lib/yoke)
 set(origin $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
-set_target_properties(yoke PROPERTIES EXPORT_NAME program INSTALL_RPATH ${origin}/../${folder})
+# Until it is installed, CMake leaves an empty entry in a target's run path, which stands for the current folder. So the
+# program that is installed is not the one that is run from the build.
+yoke_program(yoke_to_install)
+set_target_properties(yoke_to_install PROPERTIES OUTPUT_NAME yoke RUNTIME_OUTPUT_DIRECTORY to-install EXPORT_NAME program
+                                                 INSTALL_RPATH ${origin}/../${folder})
 set_target_properties(yoke_library PROPERTIES INSTALL_RPATH ${origin})
 if(LINUX)
   # Only the old kind of run path also serves the libraries' own needs, and MLX looks for those where its wheel has them.
-  target_link_options(yoke PRIVATE LINKER:--disable-new-dtags)
+  target_link_options(yoke_to_install PRIVATE LINKER:--disable-new-dtags)
   target_link_options(yoke_library PRIVATE LINKER:--disable-new-dtags)
 endif()
 
-install(TARGETS yoke yoke_library EXPORT yoke RUNTIME_DEPENDENCY_SET needed RUNTIME DESTINATION bin
+install(TARGETS yoke_to_install yoke_library EXPORT yoke RUNTIME_DEPENDENCY_SET needed RUNTIME DESTINATION bin
         LIBRARY DESTINATION ${folder})
 # The compiler's and the C library's own come from the system.
 install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${folder}

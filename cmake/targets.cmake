@@ -53,6 +53,14 @@ function(yoke_library target folders)
   yoke_configure_target(${target})
 endfunction()
 
+# An executable of the commands.
+function(yoke_program target)
+  add_executable(${target} $<TARGET_OBJECTS:yoke_cli>)
+  target_link_libraries(${target} PRIVATE yoke_server libedit)
+  yoke_configure_target(${target})
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX DISABLE_PRECOMPILE_HEADERS ON)
+endfunction()
+
 # As headers alone, fmt would take most of each file's time.
 if(YOKE_FOREIGN_ABI)
   file(CONFIGURE OUTPUT headers.cpp CONTENT "")

@@ -43,9 +43,10 @@ yoke_library(yoke_server "server;server/dialects" yoke_engine yoke_grammar httpl
 yoke_embed_page(yoke_server server/page)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp cli/benchmark/*.cpp)
-add_executable(yoke ${cli_sources})
-target_link_libraries(yoke PRIVATE yoke_server CLI11::CLI11 libedit)
-yoke_configure_target(yoke)
+add_library(yoke_cli OBJECT ${cli_sources})
+target_link_libraries(yoke_cli PUBLIC yoke_server CLI11::CLI11 libedit)
+yoke_configure_target(yoke_cli)
+yoke_program(yoke)
 
 # The shared library compiles it too, and must be able to take the engine's other objects without it.
 set_source_files_properties(engine/language_model.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

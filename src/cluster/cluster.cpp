@@ -140,8 +140,7 @@ void Cluster::await_loads(bool shows_progress) {
   try {
     while (first_reports_.size() < ranks_.size()) {
       while (shows_progress && !ranks_.is_answered_within(first_reports_.size(), Seconds(0.2))) {
-        if (const uint64_t loaded = loaded_bytes(); loaded > progress.done())
-          progress.advance(loaded - progress.done());
+        progress.advance(std::max(loaded_bytes(), progress.done()) - progress.done());
       }
       first_reports_.push_back(ranks_.await<Report>(first_reports_.size()));
       note_share(first_reports_.size() - 1);

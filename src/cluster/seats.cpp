@@ -72,6 +72,7 @@ void Ranks::renew(Seat& seat) {
   seat.is_new = true;
   seat.has_failed = false;
   seat.pulse_time = {};
+  seat.pulse.gauges = {};
 }
 
 // What the old process or connection has yet to say is of no interest.

@@ -81,9 +81,9 @@ def test_a_gpus_energy_agrees_with_nvml(gpu_counters, tmp_path, monkeypatch, cap
 
 
 @contextlib.contextmanager
-def played_package(sysfs, watts):
-    """A RAPL package of constant power whose counter wraps every second."""
-    zone, wrap_uj = sysfs / "class/powercap/intel-rapl:0", watts * 10**6
+def played_package(sysfs, watts, wrap_s=1):
+    """A RAPL package of constant power."""
+    zone, wrap_uj = sysfs / "class/powercap/intel-rapl:0", watts * wrap_s * 10**6
     zone.mkdir(parents=True)
     (zone / "name").write_text("package-0\n")
     (zone / "max_energy_range_uj").write_text(f"{wrap_uj}\n")

@@ -74,6 +74,12 @@ def assert_example_answers(folder, model, *settings):
         assert checked(*hiding(ROOT), folder / "ask", model, "Why?", nodes, env=BARE).startswith(expected[:-1])
 
 
+def test_no_library_is_taken_from_the_current_folder(unpacked, tmp_path):
+    (tmp_path / "libm.so.6").write_text("This is no library.")
+    for program in (BUILD / "yoke", unpacked / "bin/yoke"):
+        assert checked(program, "--version", cwd=tmp_path).startswith("yoke ")
+
+
 def test_the_archive_runs_anywhere(unpacked, model):
     has_mlx = any(unpacked.glob("lib/yoke/libmlx*"))
     assert_generates_and_serves(unpacked, ROOT, model, "--tensor", "--transport tcp", *["--device mlx"] * has_mlx)

@@ -181,7 +181,7 @@ def test_a_killed_node_is_shown_and_taken_back(tmp_path, endless, visit, monkeyp
     key = ["--key-file", write_key(tmp_path / "key")]
     monkeypatch.setenv("YOKE_SYSFS", str(tmp_path))
     with contextlib.ExitStack() as stack:
-        stack.enter_context(played_package(tmp_path, 80))
+        stack.enter_context(played_package(tmp_path, 80, wrap_s=1000))
         node = stack.enter_context(Node(tmp_path / "node", *key, "--threads", 1))
         server = stack.enter_context(serve(*endless[:-1], 5, *key, "--peers", node.address, "--pipeline"))
         page = visit(server)

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <future>
+
 #include "cluster/energy/sensor.h"
 #include "cluster/gauges.h"
 
 namespace yoke::energy {
 
-// The recent power of each sensor, and the memory of a GPU. It has no thread, and reads them only about once a second.
+// The recent power of each sensor, and the memory of a GPU. They are read about once a second, on another thread,
+// so that a slow sensor cannot delay a heartbeat.
 class PowerGauge {
  public:
   // As for find_sensors().
@@ -14,13 +17,14 @@ class PowerGauge {
   void fill_in(Gauges& gauges);
 
  private:
-  void read();
+  Gauges read();
 
   std::string gpu_;
   std::vector<Sensor> sensors_;
   std::vector<std::optional<double>> joules_;  // Of each, at the last reading.
   Clock::time_point read_at_;
   Gauges latest_;
+  std::future<Gauges> reading_;  // Last, since its end waits for read().
 };
 
 }  // namespace yoke::energy

@@ -63,8 +63,10 @@ size_t Speculator::drafts_to_want(const Sequence& sequence, size_t sequences, si
   const double added_cost = costs_.row() + costs_.draft() / count, rate = sequence.drafts.rate();
   Outlook outlook{count, costs_.of_rows(sequences)};
   size_t wanted = 0;
-  for (double chance = rate; wanted < most && pays(chance, added_cost, outlook); chance *= rate, ++wanted) {
+  double chance = rate;
+  for (; wanted < most && pays(chance, added_cost, outlook); ++wanted) {
     outlook.tokens += count * chance, outlook.cost += count * added_cost;
+    chance *= rate;
   }
   const bool probes = sequence.tokens.size() >= sequence.drafts.last_received_at() + kTokensBetweenProbes;
   return wanted == 0 && probes ? std::min<size_t>(most, 1) : wanted;
