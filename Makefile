@@ -50,8 +50,9 @@ test-sanitize: setup-build setup-mlx setup-xgrammar setup-test
 
 test-threads: setup-build setup-mlx setup-xgrammar
 	@$(CONFIGURE) --preset threads
-	$(CMAKE) --build build-threads --target test_engine test_cluster test_server
-	$(CTEST) --test-dir build-threads --tests-regex '^(engine|cluster|server)$$'
+	$(CMAKE) --build build-threads --target yoke test_engine test_cluster test_server
+	TSAN_OPTIONS='suppressions="$(CURDIR)/tests/thread_sanitizer.supp"' \
+	  $(CTEST) --test-dir build-threads --tests-regex '^(engine|cluster|server)$$'
 
 test-portable: setup-xgrammar setup-xgrammar-libcxx setup-test
 	$(PYTHON) scripts/portability.py

@@ -7,7 +7,8 @@
 #include "base/floats.h"
 
 // Baseline x86-64 is slow at narrowing to 16 bits, so the loader picks a wider build where the processor has one.
-#if defined(__x86_64__) && defined(__GLIBC__)
+// It does so before ThreadSanitizer has started, which its checks would not survive.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
 #define WIDE_VECTORS __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
 #else
 #define WIDE_VECTORS

@@ -10,8 +10,6 @@ constexpr double kMemoryOfSamples = 0.95, kMemoryOfSteps = 0.998;
 // One pair of Steps may give any slope, after a pause or a first use. It is cut to these, and the mean to what is
 // possible.
 constexpr double kLeastSampledSlope = -0.3, kMostSampledSlope = 1.2, kLeastRowCost = 0.01;
-// Near-certain guesses are still checked at this cost, which is how a mean that is too high gets corrected.
-constexpr double kMostRowCost = 0.85;
 constexpr double kMostDraftCost = 3;
 
 }  // namespace
@@ -21,7 +19,7 @@ void StepCosts::FadingMean::add(double sample, double weight) {
   sum_ += sample * weight, weight_ += weight;
 }
 
-double StepCosts::row() const { return std::clamp(row_.value(), kLeastRowCost, kMostRowCost); }
+double StepCosts::row() const { return std::clamp(row_.value(), kLeastRowCost, 1.0); }
 
 void StepCosts::record(size_t rows, double model_s, size_t draft_rounds, double drafter_s) {
   if (!std::isnormal(model_s) || model_s < 0 || !std::isfinite(drafter_s)) return;

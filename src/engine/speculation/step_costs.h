@@ -24,13 +24,11 @@ class StepCosts {
    public:
     explicit FadingMean(double assumed) : assumed_(assumed) {}
 
-    double value() const { return (assumed_ * kAssumedWeight + sum_) / (kAssumedWeight + weight_); }
+    double value() const { return (assumed_ + sum_) / (1 + weight_); }
     void fade(double factor) { sum_ *= factor, weight_ *= factor; }
     void add(double sample, double weight);
 
    private:
-    static constexpr double kAssumedWeight = 3;
-
     double assumed_, sum_ = 0, weight_ = 0;
   };
 
