@@ -4,31 +4,42 @@ It fails if any test did, or if a file NAME.failed says that its runner did.
 """
 
 import collections
+import re
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 
-def reason_of(skip: ElementTree.Element) -> str:
-    """GoogleTest puts the file and line before it."""
-    lines = skip.get("message", "").strip().splitlines()
-    return lines[-1] if lines else "no reason was given"
+def cases_in(report: Path) -> list[ElementTree.Element]:
+    return list(ElementTree.parse(report).iter("testcase"))
+
+
+def reason_to_skip(case: ElementTree.Element) -> str | None:
+    skip = case.find("skipped")
+    if skip is None:
+        return None
+    # CTest has it only in the program's output, and GoogleTest puts the file and line before it.
+    said = re.search(r": Skipped\n(.+)", case.findtext("system-out", ""))
+    return said[1] if said else skip.get("message", "").strip().rpartition("\n")[2] or "no reason was given"
 
 
 def main() -> int:
     folder = Path(sys.argv[1])
-    failures = []
+    failures, passed = [], 0
     skips: collections.Counter[str] = collections.Counter()
-    passed = 0
-    for report in sorted(folder.glob("*.xml")):
-        for case in ElementTree.parse(report).iter("testcase"):
-            name, skip = case.get("name"), case.find("skipped")
-            has_own_report = report.stem == "ctest" and (folder / f"test_{name}.xml").exists()
+    # GoogleTest reports the tests of a program that skipped itself as passed.
+    skipped_programs: dict[str, str] = {}
+    for report in sorted(folder.glob("*.xml")):  # CTest's comes first.
+        for case in cases_in(report):
+            name, reason = case.get("name", ""), reason_to_skip(case)
+            program = "test_" + name.split("_")[0]
             if case.find("failure") is not None or case.find("error") is not None:
                 failures.append(f"{report.stem}: {case.get('classname')} {name}")
-            elif skip is not None and not has_own_report:
-                skips[reason_of(skip)] += 1
-            elif not has_own_report:
+            elif report.stem == "ctest" and (folder / f"{program}.xml").exists():
+                skipped_programs |= {program: reason} if reason else {}
+            elif reason := reason or skipped_programs.get(re.sub(r"_\d+$", "", report.stem)):
+                skips[reason] += 1
+            else:
                 passed += 1
     failures = failures or [f"{mark.stem} itself" for mark in folder.glob("*.failed")]
     for reason, count in skips.most_common():

@@ -51,5 +51,6 @@ yoke_fuzz_target(control 50000 yoke_upper_parsers yoke_oracle)
 if(LINUX)
   add_library(kill_on_write MODULE kill_on_write.cpp)
   target_link_libraries(kill_on_write PRIVATE ${CMAKE_DL_LIBS})
-  set_target_properties(kill_on_write PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  set_target_properties(kill_on_write PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests
+                                                 CXX_VISIBILITY_PRESET default)
 endif()
