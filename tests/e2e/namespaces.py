@@ -38,9 +38,9 @@ def why_unavailable():
     return None
 
 
-def checked(*command, stdin=None):
-    done = subprocess.run([str(word) for word in command], input=stdin, capture_output=True, text=True)
-    assert done.returncode == 0, f"{command} failed: {done.stderr}"
+def checked(*command, stdin=None, **options):
+    done = subprocess.run([str(word) for word in command], input=stdin, capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{command} failed: {done.stdout}{done.stderr}"
     return done.stdout
 
 

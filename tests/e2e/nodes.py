@@ -60,6 +60,13 @@ def write_checkpoint(folder, **values):
     return folder
 
 
+def write_chat_checkpoint(folder):
+    """With a stop token, and a template that gives the last message as it is."""
+    write_checkpoint(folder, eos_token_id=0)
+    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    return folder
+
+
 def write_key(path, text=KEY):
     path.write_text(text + "\n")
     path.chmod(0o600)

@@ -3,12 +3,11 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 
 import pytest
-from namespaces import why_unavailable
-from nodes import SHORT_REPLY, write_checkpoint
+from namespaces import checked, why_unavailable
+from nodes import SHORT_REPLY, write_chat_checkpoint
 from paths import BUILD, ROOT
 from serving import PLAIN, Served
 
@@ -22,12 +21,6 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def checked(*command, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def hiding(folder):
     """The start of a command for which `folder` is empty."""
     if reason := why_unavailable():
@@ -37,9 +30,7 @@ def hiding(folder):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    folder = write_checkpoint(tmp_path_factory.mktemp("model"), eos_token_id=0)
-    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
-    return folder
+    return write_chat_checkpoint(tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ import psutil
 import pytest
 import test_cuda
 from disturbances import Server, Stream, held, stalled
-from nodes import Node, write_checkpoint, write_key
+from nodes import Node, write_chat_checkpoint, write_checkpoint, write_key
 from paths import YOKE
 from safetensors.numpy import load_file, save_file
 
@@ -33,9 +33,7 @@ ENDLESS = {"prompt": "Hello", "max_tokens": 1_000_000}
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    folder = write_checkpoint(tmp_path_factory.mktemp("model"), eos_token_id=0)
-    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
-    return folder
+    return write_chat_checkpoint(tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="module")

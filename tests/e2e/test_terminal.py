@@ -9,7 +9,7 @@ import subprocess
 import termios
 
 import pytest
-from nodes import write_checkpoint
+from nodes import write_chat_checkpoint
 from paths import YOKE
 
 from cli import HANG_GUARD_S, error_of, output_of, wait_until
@@ -57,8 +57,7 @@ class Terminal:
 
 @pytest.fixture(scope="module")
 def chat(tmp_path_factory):
-    folder = write_checkpoint(tmp_path_factory.mktemp("model"), eos_token_id=0)
-    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    folder = write_chat_checkpoint(tmp_path_factory.mktemp("model"))
     return ["chat", "--model", folder, "--precise", "-m", 12]
 
 
