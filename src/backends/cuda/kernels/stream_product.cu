@@ -247,11 +247,12 @@ constexpr Variant kVariant{kOctets, kDepth, Ring<kCodec, kOctets, kDepth>::kSlot
                                                                      shared_bytes, product, division);
                            }};
 
-// Their rings take at most 176 KiB, which leaves room for the small kernels on Hopper. The last fits any device.
+// Their rings take at most 192 KiB, which leaves room for the small kernels on Hopper. The last fits any device.
 template <Codec c>
 constexpr auto variants() {
   if constexpr (c == Codec::bf16) {
-    return std::array{kVariant<c, 1, 5>, kVariant<c, 2, 3>, kVariant<c, 3, 2>, kVariant<c, 4, 2>, kVariant<c, 2, 2>};
+    return std::array{kVariant<c, 1, 5>, kVariant<c, 2, 3>, kVariant<c, 3, 2>,
+                      kVariant<c, 4, 2>, kVariant<c, 5, 2>, kVariant<c, 2, 2>};
   } else if constexpr (Traits<c>::kCodeBytes == 512) {
     return std::array{kVariant<c, 2, 5>, kVariant<c, 4, 3>, kVariant<c, 6, 2>, kVariant<c, 8, 2>, kVariant<c, 2, 2>};
   } else {
