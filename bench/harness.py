@@ -16,6 +16,11 @@ TWO_NODES = ["--nodes", "2", "--threads", "1", "--tensor", "--transport", "tcp"]
 
 Json = dict[str, Any]
 
+# The config of SHAPE, for the peer, which has no built-in ones.
+DENSE: Json = {"model_type": "qwen3", "dtype": "bfloat16", "vocab_size": 151936, "tie_word_embeddings": True}
+DENSE |= {"num_hidden_layers": 28, "hidden_size": 1024, "intermediate_size": 3072, "rms_norm_eps": 1e-6}
+DENSE |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 40960}
+
 
 def run_json(*command: object) -> Any:
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)

@@ -17,7 +17,12 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / ".deps" / "peer"))
 np, gguf, llama = map(importlib.import_module, ["numpy", "gguf", "llama_cpp"])
 
-CHUNK, POOL_VALUES = 512, 1 << 20
+POOL_VALUES = 1 << 20
+CPU_CHUNKS, GPU_CHUNKS = (512,), (512, 2048, 8192)  # Tokens of a prompt at once. The fastest is kept.
+
+
+def library(name: str) -> ctypes.CDLL:
+    return ctypes.CDLL(str(next((Path(str(llama.__file__)).parent / "lib").glob(f"lib{name}.*"))))
 
 
 def tensor_shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -39,7 +44,7 @@ def tensor_shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
 
 def random_blocks(kind: Any, dice: Any) -> Any:
     """[blocks][bytes], quantised by ggml itself. Matrices repeat these, which saves minutes."""
-    ggml = ctypes.CDLL(str(next((Path(str(llama.__file__)).parent / "lib").glob("libggml-base.*"))))
+    ggml = library("ggml-base")
     block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     values = dice.standard_normal(POOL_VALUES, dtype=np.float32) * np.float32(0.02)
     blocks = np.empty((POOL_VALUES // block_values, block_bytes), np.uint8)
@@ -84,18 +89,32 @@ def write_model(path: Path, config: dict[str, Any], format_name: str) -> None:
     writer.close()
 
 
+def load_model(path: Path, on_gpu: bool) -> Any:
+    llama.llama_backend_init()
+    if on_gpu:
+        library("ggml").ggml_backend_load_all()  # Among them the one that GGML_BACKEND_PATH names.
+        if not llama.llama_supports_gpu_offload():
+            raise SystemExit("llama.cpp finds no GPU; it needs a build with CMAKE_ARGS=-DGGML_CUDA=ON")
+    settings = llama.llama_model_default_params()
+    settings.n_gpu_layers = -1 if on_gpu else 0
+    if not (model := llama.llama_model_load_from_file(bytes(path), settings)):
+        raise SystemExit("llama.cpp could not load the model")
+    return model
+
+
 class Peer:
-    def __init__(self, path: Path, tokens: int, threads: int, flash_attention: bool) -> None:
-        llama.llama_backend_init()
-        model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
+    def __init__(self, model: Any, tokens: int, chunk: int, threads: int, flash_attention: bool) -> None:
         settings = llama.llama_context_default_params()
-        settings.n_ctx, settings.n_batch, settings.n_ubatch = tokens, CHUNK, CHUNK
+        settings.n_ctx, settings.n_batch, settings.n_ubatch = tokens, chunk, chunk
         settings.n_threads = settings.n_threads_batch = threads
         settings.flash_attn_type = int(flash_attention)
-        self.context = llama.llama_init_from_model(model, settings) if model else None
+        self.context = llama.llama_init_from_model(model, settings)
         if not self.context:
-            raise SystemExit("llama.cpp could not load the model")
-        self.dice = np.random.default_rng(1)
+            raise SystemExit("llama.cpp could not make a context")
+        self.chunk, self.dice = chunk, np.random.default_rng(1)
+
+    def prompt_rate(self, tokens: int) -> float:
+        return self.rate(0, tokens, self.chunk)
 
     def rate(self, start: int, tokens: int, chunk: int) -> float:
         """Tokens a second, from position `start` on."""
@@ -119,20 +138,25 @@ def main() -> None:
     parser.add_argument("generated", type=int, help="1 times the prompt, and more the tokens after it")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--flash-attention", action="store_true")
+    parser.add_argument("--gpu", action="store_true", help="and time the prompt in every trial")
     arguments = parser.parse_args()
     prompt, steps = arguments.prompt, arguments.generated - 1
     llama.llama_log_set(silence := llama.llama_log_callback(lambda *_: None), None)
     with tempfile.NamedTemporaryFile() as file:
         write_model(Path(file.name), json.loads(arguments.config.read_text()), arguments.format)
-        peer = Peer(Path(file.name), prompt + steps, arguments.threads, arguments.flash_attention)
+        model = load_model(Path(file.name), arguments.gpu)
     features = llama.llama_print_system_info().decode()
     if "AVX2 = 1" not in features and "NEON = 1" not in features:
         raise SystemExit(f"llama.cpp was built without AVX2: {features}")
-    peer.rate(0, prompt, CHUNK)
+    chunks = GPU_CHUNKS if arguments.gpu else CPU_CHUNKS
+    peers = [Peer(model, prompt + steps, chunk, arguments.threads, arguments.flash_attention) for chunk in chunks]
+    peer = max(peers, key=lambda each: max(each.prompt_rate(prompt) for _ in peers))
     peer.rate(prompt, steps, 1)
-    print(json.dumps({"features": features, "version": llama.__version__}), flush=True)
+    print(json.dumps({"features": features, "version": llama.__version__, "chunk": peer.chunk}), flush=True)
     for _ in sys.stdin:
-        print(json.dumps({"rate": peer.rate(prompt, steps, 1) if steps else peer.rate(0, prompt, CHUNK)}), flush=True)
+        trial = {"prompt_tps": peer.prompt_rate(prompt)} if arguments.gpu or not steps else {}
+        trial |= {"generation_tps": peer.rate(prompt, steps, 1)} if steps else {}
+        print(json.dumps(trial), flush=True)
     del silence
 
 

@@ -10,11 +10,8 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import BUILD, ONE_NODE, ROOT, THREADS, Benchmark, Json, Paced, print_heading, print_row, ratio_cell
+from harness import BUILD, DENSE, ONE_NODE, ROOT, THREADS, Benchmark, Paced, print_heading, print_row, ratio_cell
 
-DENSE: Json = {"model_type": "qwen3", "dtype": "bfloat16", "vocab_size": 151936, "tie_word_embeddings": True}
-DENSE |= {"num_hidden_layers": 28, "hidden_size": 1024, "intermediate_size": 3072, "rms_norm_eps": 1e-6}
-DENSE |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 40960}
 # 1.5B parameters, of which a token uses 0.3B.
 EXPERTS = DENSE | {"model_type": "qwen3_moe", "num_hidden_layers": 16, "num_key_value_heads": 4}
 EXPERTS |= {"num_experts": 52, "num_experts_per_tok": 3, "moe_intermediate_size": 512, "norm_topk_prob": True}
@@ -70,7 +67,7 @@ def fastest_peer(stack: contextlib.ExitStack, config: Path, case: Case) -> tuple
             return new
         for peer in [best[2], new[2]] * 2:
             peer.take_turn()
-        loser, winner = sorted([best, new], key=lambda each: max(each[2].figures("rate")))
+        loser, winner = sorted([best, new], key=lambda each: max(each[2].figures(case.rate)))
         loser[2].close()
         winner[2].trials.clear()
         return winner
@@ -116,8 +113,8 @@ def measure(label: str, model: Path | str, case: Case, ceilings: Paced, passes: 
     for name, run in zip(case.formats, runs, strict=True):
         rates, against = run.figures(case.rate), ["", ""]
         for setting, peer in peers:
-            against[0] = f"{statistics.median(peer.figures('rate')):.1f} ({setting})"
-            against[1] = ratio_cell(rates, peer.figures("rate"), case.peer_target)
+            against[0] = f"{statistics.median(peer.figures(case.rate)):.1f} ({setting})"
+            against[1] = ratio_cell(rates, peer.figures(case.rate), case.peer_target)
         print_row(label, f"{case.name}, {name}", statistics.median(rates), limit_cell(case, run, ceilings), *against)
 
 

@@ -142,8 +142,8 @@ install_xgrammar() {
 
 install_peer() {
   [[ -x .deps/test/bin/python ]] || die "found no Python in .deps/test. Run 'scripts/setup.sh test' first."
-  CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" run_pip .deps/test/bin/python install --quiet --no-cache-dir \
-    --no-binary llama-cpp-python --target "$prefix" --requirement "$pip_file"
+  CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF ${CMAKE_ARGS:-}" run_pip .deps/test/bin/python install --quiet \
+    --no-cache-dir --no-binary llama-cpp-python --target "$prefix" --requirement "$pip_file"
 }
 
 conda_file= pip_file= subdir= toolchain=
