@@ -13,10 +13,29 @@ namespace yoke::cpu {
 namespace {
 
 // A block of keys stays in the L2 cache while a block of queries passes.
-constexpr size_t kBlockPages = 4, kBlockKeys = kBlockPages * kPageTokens, kBlockQueries = 96;
+constexpr size_t kBlockPages = kTilePanels, kBlockKeys = kBlockPages * kPageTokens, kBlockQueries = 96;
 // With fewer tasks for each thread than this, the keys are split too.
 constexpr size_t kTasksPerThread = 4;
-constexpr ptrdiff_t kCachedPrefetchBytes = 512;
+constexpr PrefetchDistances kCachedPrefetchBytes = all_ahead(512);
+
+// The matrices to fetch while those of a block are multiplied, one for each page. A tile's panels are neighbours, and
+// fetching in that pattern gets half the bandwidth of four long streams. So each panel fetches from another page.
+struct Upcoming {
+  std::array<const std::byte*, kBlockPages> matrices;
+  bool is_in_memory;
+  size_t block_pages;
+
+  // For a tile of `matrix`, which is number `index` of its block.
+  PrefetchDistances beside(const Tile& tile, const std::byte* matrix, size_t index, size_t matrix_bytes) const {
+    if (!is_in_memory) return kCachedPrefetchBytes;
+    if (block_pages < kBlockPages) return all_ahead(matrices[index] - matrix);
+    const size_t fetched = (index * matrix_bytes + (tile.weights - matrix)) / kBlockPages;
+    PrefetchDistances distances;
+    for (size_t p = 0; p < kTilePanels; ++p)
+      distances[p] = matrices[p] + fetched - (tile.weights + p * tile.panel_stride);
+    return distances;
+  }
+};
 
 class AttentionLayer {
  public:
@@ -180,19 +199,23 @@ class AttentionLayer {
     const Range keys{pages.begin * kPageTokens, std::min(pages.end * kPageTokens, visible_keys(last_row).end)};
     const auto keys_of = [&](size_t page) { return cache_.keys(task.sequence->sequence, page, task.kv_head); };
     const auto values_of = [&](size_t page) { return cache_.values(task.sequence->sequence, page, task.kv_head); };
-    // The first tile of queries reads from memory, and fetches each matrix while it multiplies the one before.
-    const auto prefetch_distance = [&](const std::byte* current, const std::byte* next) {
-      return tile_queries.begin == 0 ? next - current : kCachedPrefetchBytes;
-    };
-
-    for (size_t page = pages.begin; page < pages.end; ++page) {
-      const std::byte* next = page + 1 < pages.end ? keys_of(page + 1) : values_of(pages.begin);
-      const size_t before = (page - pages.begin) * kPageTokens;
-      for (size_t key = 0; key < std::min(kPageTokens, keys.size() - before); key += tile_rows) {
-        multiply({&cache_.format(), keys_of(page) + key / c_.kernels.lanes * cache_.key_panel_bytes(),
-                  cache_.key_panel_bytes(), cache_.key_columns() / step_columns,
-                  queries + tile_queries.begin * query_bytes_, query_bytes_, scores + before + key, kStride, false,
-                  prefetch_distance(keys_of(page), next)});
+    // The first tile of queries reads from memory. It fetches the block's values while it multiplies its keys, and then
+    // the next block's keys.
+    Upcoming upcoming{.is_in_memory = tile_queries.begin == 0, .block_pages = pages.size()};
+    for (size_t i = 0; i < kBlockPages; ++i) upcoming.matrices[i] = values_of(std::min(pages.begin + i, pages.end - 1));
+    Tile tile{.format = &cache_.format(),
+              .panel_stride = cache_.key_panel_bytes(),
+              .steps = cache_.key_columns() / step_columns,
+              .activations = queries + tile_queries.begin * query_bytes_,
+              .token_stride = query_bytes_,
+              .sums_stride = kStride};
+    for (size_t index = 0; index < pages.size(); ++index) {
+      const std::byte* matrix = tile.weights = keys_of(pages.begin + index);
+      for (size_t key = index * kPageTokens; key < std::min((index + 1) * kPageTokens, keys.size()); key += tile_rows) {
+        tile.sums = scores + key;
+        tile.ahead = upcoming.beside(tile, matrix, index, cache_.key_bytes());
+        multiply(tile);
+        tile.weights += kTilePanels * tile.panel_stride;
       }
     }
 
@@ -210,15 +233,18 @@ class AttentionLayer {
     }
 
     const std::byte* weights = rounds ? rounded : reinterpret_cast<const std::byte*>(scores);
-    for (size_t page = pages.begin; page < pages.end; ++page) {
-      const std::byte* next = page + 1 < pages.end ? values_of(page + 1) : keys_of(std::min(page + 1, pages_end - 1));
-      const size_t before = (page - pages.begin) * kPageTokens;
+    for (size_t i = 0; i < kBlockPages; ++i) upcoming.matrices[i] = keys_of(std::min(pages.end + i, pages_end - 1));
+    tile.panel_stride = cache_.value_panel_bytes(), tile.token_stride = prepared_bytes(product.form, kStride);
+    tile.sums_stride = cache_.value_rows(), tile.accumulate = true;
+    for (size_t index = 0; index < pages.size(); ++index) {
+      const std::byte* matrix = tile.weights = values_of(pages.begin + index);
+      tile.steps = std::min(kPageTokens, count - index * kPageTokens) / step_columns;
+      tile.activations = weights + prepared_bytes(product.form, index * kPageTokens);
       for (size_t row = 0; row < cache_.value_rows(); row += tile_rows) {
-        multiply({&cache_.format(), values_of(page) + row / c_.kernels.lanes * cache_.value_panel_bytes(),
-                  cache_.value_panel_bytes(), std::min(kPageTokens, count - before) / step_columns,
-                  weights + prepared_bytes(product.form, before), prepared_bytes(product.form, kStride),
-                  partial.sums + tile_queries.begin * cache_.value_rows() + row, cache_.value_rows(), true,
-                  prefetch_distance(values_of(page), next)});
+        tile.sums = partial.sums + tile_queries.begin * cache_.value_rows() + row;
+        tile.ahead = upcoming.beside(tile, matrix, index, cache_.value_bytes());
+        multiply(tile);
+        tile.weights += kTilePanels * tile.panel_stride;
       }
     }
   }

@@ -17,12 +17,14 @@ class HeadCache {
   size_t value_rows() const { return value_rows_; }
   size_t key_panel_bytes() const { return key_columns_ * kernels_.lanes * element_bytes_; }
   size_t value_panel_bytes() const { return kPageTokens * kernels_.lanes * element_bytes_; }
+  size_t key_bytes() const { return kPageTokens * key_columns_ * element_bytes_; }
+  size_t value_bytes() const { return kPageTokens * value_rows_ * element_bytes_; }
 
   std::byte* keys(SequenceId sequence, size_t page, size_t head) const {
     return pages_.find(region_, sequence, page) + head * head_bytes();
   }
   std::byte* values(SequenceId sequence, size_t page, size_t head) const {
-    return keys(sequence, page, head) + kPageTokens * key_columns_ * element_bytes_;
+    return keys(sequence, page, head) + key_bytes();
   }
 
   size_t scratch_bytes() const { return key_columns_ * sizeof(float); }
@@ -30,7 +32,7 @@ class HeadCache {
              std::byte* scratch) const;
 
  private:
-  size_t head_bytes() const { return kPageTokens * (key_columns_ + value_rows_) * element_bytes_; }
+  size_t head_bytes() const { return key_bytes() + value_bytes(); }
 
   const PageStore& pages_;
   const Kernels& kernels_;

@@ -9,7 +9,7 @@ namespace {
 // A block of weights stays in the L2 cache while every token passes, and a tile's activations in the L1.
 constexpr size_t kWeightBlockBytes = 256 << 10, kActivationRowBytes = 4 << 10;
 // How far ahead to fetch weights that come from memory, and those that come from that cache.
-constexpr ptrdiff_t kStreamPrefetchBytes = 1536, kBlockPrefetchBytes = 512;
+constexpr PrefetchDistances kStreamPrefetchBytes = all_ahead(1536), kBlockPrefetchBytes = all_ahead(512);
 
 struct alignas(kCacheLine) TileSums {
   float values[kMaxTileTokens * kTilePanels * kMaxLanes];

@@ -84,13 +84,18 @@ struct Format : FixedStep<kFormat.group == 0 ? kRunColumns : 128, kFormat.group 
     E4m3Columns columns[4][P];
     UNROLLED(quad, 4)
       UNROLLED(p, P) columns[quad][p].set(at.vector(p, kScaleVectors + 4 * run + quad));
+    // One token's four sums would each wait for its own last addition, so its odd columns get four more.
+    Floats odd_sums[P];
+    UNROLLED(p, P) odd_sums[p] = hn::Zero(kFloats);
     ROLLED(quad, 4)
       UNROLLED(k, 4)
         UNROLLED(t, T)
           UNROLLED(p, P) {
             const Floats activation = hn::Set(kFloats, at.token<float>(t)[run * kRunColumns + 4 * quad + k]);
-            sums[t][p] = hn::MulAdd(columns[quad][p].get(k), activation, sums[t][p]);
+            Floats& sum = T == 1 && k % 2 == 1 ? odd_sums[p] : sums[t][p];
+            sum = hn::MulAdd(columns[quad][p].get(k), activation, sum);
           }
+    if constexpr (T == 1) UNROLLED(p, P) sums[0][p] = hn::Add(sums[0][p], odd_sums[p]);
   }
 
   template <size_t P, size_t T>

@@ -38,6 +38,10 @@ static_assert(prepared_bytes(Form::int8, Int8Block::kColumns) == sizeof(Int8Bloc
 
 struct FormatKernels;
 
+// For each panel of a tile, the bytes from the weights being read to those to fetch meanwhile.
+using PrefetchDistances = std::array<ptrdiff_t, kTilePanels>;
+constexpr PrefetchDistances all_ahead(ptrdiff_t bytes) { return {bytes, bytes, bytes, bytes}; }
+
 // sums[token][panel * lanes + lane] = (or +=) the products of `steps` steps of four panels with each token's row.
 struct Tile {
   const FormatKernels* format;
@@ -49,7 +53,7 @@ struct Tile {
   float* sums;
   size_t sums_stride;  // Floats.
   bool accumulate;
-  ptrdiff_t prefetch_distance;  // Bytes from the weights being read to those to fetch meanwhile.
+  PrefetchDistances ahead;
 };
 
 struct Product {

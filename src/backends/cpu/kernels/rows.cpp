@@ -9,6 +9,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "backends/cpu/kernels/simd-inl.h"
 
@@ -22,6 +23,21 @@ HWY_INLINE Floats with_gain(Floats values, const float* gain, auto part) {
 
 // Highway's Exp turns NaN into zero, which would hide a fault.
 HWY_INLINE Floats exponential(Floats x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, x)); }
+
+// The same for x up to about 0, in half the instructions: 2^n * exp(r), with r within ln(2) / 2 of zero.
+HWY_INLINE Floats softmax_exponential(Floats x) {
+  // Adding this rounds to a whole number, and leaves n's biased exponent in the low bits.
+  const Floats anchor = hn::Set(kFloats, 0x1.8p23F + 127);
+  const Floats anchored = hn::MulAdd(x, hn::Set(kFloats, std::numbers::log2e_v<float>), anchor);
+  const Floats n = hn::Sub(anchored, anchor);
+  constexpr float kLn2High = 355.0F / 512, kLn2Low = std::numbers::ln2 - kLn2High;  // n * kLn2High is exact.
+  const Floats r = hn::NegMulAdd(n, hn::Set(kFloats, kLn2Low), hn::NegMulAdd(n, hn::Set(kFloats, kLn2High), x));
+  constexpr std::array kTerms = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+  Floats series = hn::Set(kFloats, 1.0F / 720);  // Taylor's, which is then within 2e-7.
+  UNROLLED(i, kTerms.size()) series = hn::MulAdd(series, r, hn::Set(kFloats, kTerms[i]));
+  const Floats power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, anchored)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -87)), hn::Mul(series, power));
+}
 
 HWY_INLINE Floats sigmoid(Floats x) {
   const Floats one = hn::Set(kFloats, 1), most = hn::Set(kFloats, 88);
@@ -101,8 +117,8 @@ float fold_scores(float* scores, size_t count, Range visible, float scale, Softm
 
   Floats total = hn::Zero(kFloats);
   for (size_t i = 0; i < count; i += kLanes) {
-    const Floats weights =
-        exponential(hn::MulSub(hn::LoadU(kFloats, scores + i), hn::Set(kFloats, scale), hn::Set(kFloats, largest)));
+    const Floats weights = softmax_exponential(
+        hn::MulSub(hn::LoadU(kFloats, scores + i), hn::Set(kFloats, scale), hn::Set(kFloats, largest)));
     hn::StoreU(weights, kFloats, scores + i);
     total = hn::Add(total, weights);
   }

@@ -20,7 +20,7 @@ struct Cursor {
   size_t panel_stride;
   const std::byte* activations;
   size_t token_stride;
-  ptrdiff_t prefetch_distance;
+  PrefetchDistances ahead;
 
   HWY_INLINE const std::byte* panel(size_t p) const { return weights + p * panel_stride; }
   HWY_INLINE Bytes vector(size_t p, size_t index) const { return load_bytes(panel(p) + index * kVectorBytes); }
@@ -31,7 +31,7 @@ struct Cursor {
     constexpr size_t kLines = divide_up(kCount * kVectorBytes, 64);
     UNROLLED(p, P)
       UNROLLED(line, kLines) {
-        __builtin_prefetch(panel(p) + prefetch_distance + first_vector * kVectorBytes + 64 * line);
+        __builtin_prefetch(panel(p) + ahead[p] + first_vector * kVectorBytes + 64 * line);
       }
   }
   template <class T>
@@ -51,8 +51,8 @@ void multiply_tile(const Tile& tile) {
     Floats sums[T][P];
     UNROLLED(t, T)
       UNROLLED(p, P) sums[t][p] = hn::Zero(kFloats);
-    Cursor at{tile.weights + pass * P * tile.panel_stride, tile.panel_stride, tile.activations, tile.token_stride,
-              tile.prefetch_distance};
+    Cursor at{tile.weights + pass * P * tile.panel_stride, tile.panel_stride, tile.activations, tile.token_stride};
+    UNROLLED(p, P) at.ahead[p] = tile.ahead[pass * P + p];
     for (size_t left = tile.steps; left != 0; --left) {
       step.template run<P, T>(at, sums);
       at.weights += step.bytes();
