@@ -51,6 +51,16 @@ install(FILES ${PROJECT_BINARY_DIR}/yokeConfigVersion.cmake DESTINATION lib/cmak
 install(FILES README.md LICENSE DESTINATION share/yoke)
 install(DIRECTORY docs examples DESTINATION share/yoke)
 
+# The licences of what is compiled in or bundled, where scripts/setup.sh has kept them.
+foreach(package cli11 cpp-httplib fmt libedit libhwy libutf8proc libzlib ncurses nlohmann_json openssl pcre2 ucx)
+  install(DIRECTORY ${fmt_DIR}/../../../share/licences/${package} DESTINATION share/yoke/licences OPTIONAL)
+endforeach()
+install(DIRECTORY ${xgrammar_INCLUDE_DIR}/../share/licences DESTINATION share/yoke OPTIONAL)
+if(MLX_FOUND)
+  file(GLOB mlx_licences ${MLX_DIR}/../../../../*.dist-info/licenses/* ${MLX_DIR}/../../../../*.dist-info/sboms/*)
+  install(FILES ${mlx_licences} DESTINATION share/yoke/licences/mlx)
+endif()
+
 string(TOLOWER "yoke-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}" CPACK_PACKAGE_FILE_NAME)
 set(CPACK_GENERATOR TGZ)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_SOURCE_DIR}/dist)

@@ -118,6 +118,16 @@ any_python_with_pip() {
   echo "$scratch/python/bin/python"
 }
 
+# A package's licence stays in the conda client's cache. `make install` needs those of the libraries that it bundles.
+keep_licences() {
+  local record texts
+  mkdir -p "$prefix/share/licences"
+  for record in "$prefix"/conda-meta/*.json; do
+    texts=$(sed -n 's/.*"extracted_package_dir": *"\([^"]*\)".*/\1/p' "$record")/info/licenses
+    if [[ -d $texts ]]; then cp -R "$texts" "$prefix/share/licences/$(basename "${record%-*-*}")"; fi
+  done
+}
+
 install_mlx() {
   local python
   python=$(any_python_with_pip) || return
@@ -200,4 +210,5 @@ create_environment "$prefix" "${specs[@]}"
 if [[ -n $pip_file ]]; then pip_install "$prefix/bin/python" --requirement "$pip_file"; fi
 # Headers carry the date of their package, so objects compiled against other versions would pass for up to date.
 if [[ $name == build ]]; then find "$prefix/include" -type f -exec touch {} +; fi
+if [[ $name == build ]]; then keep_licences; fi
 pins >"$stamp"

@@ -19,3 +19,8 @@ set_source_files_properties(${SOURCE}/cpp/earley_parser.cc ${SOURCE}/cpp/grammar
 
 install(TARGETS xgrammar DESTINATION lib)
 install(DIRECTORY ${SOURCE}/include/xgrammar ${SOURCE}/3rdparty/dlpack/include/dlpack DESTINATION include)
+
+install(FILES ${SOURCE}/LICENSE ${SOURCE}/NOTICE DESTINATION share/licences/xgrammar)
+install(FILES ${SOURCE}/3rdparty/dlpack/LICENSE DESTINATION share/licences/dlpack)
+# Its licence is the comment at its top.
+install(FILES ${SOURCE}/3rdparty/picojson/picojson.h DESTINATION share/licences/picojson)
