@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/numbers.h"
 #include "cluster/cluster.h"
 
 namespace yoke {
@@ -50,11 +51,6 @@ class Timer {
   Step next_;
   uint32_t position_ = 0;
 };
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 void measure(std::string_view shape, size_t context, std::string quantization) {
   ModelSource source = locate_model(shape, true);

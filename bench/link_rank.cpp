@@ -12,7 +12,6 @@
 
 #include <algorithm>
 #include <iostream>
-#include <map>
 #include <sstream>
 
 #include "base/descriptors.h"
@@ -160,11 +159,9 @@ void say(const std::string& json) { std::cout << json << '\n' << std::flush; }
 
 void run(const std::vector<std::string>& arguments) {
   if (arguments.size() < 3) fail("usage: yoke_link_rank RANK SIZE auto|shm|tcp|rdma [HINT...]");
-  const std::map<std::string, Transport> transports = {
-      {"auto", Transport::automatic}, {"shm", Transport::shm}, {"tcp", Transport::tcp}, {"rdma", Transport::rdma}};
   Group group({.rank = std::stoul(arguments[0]),
                .size = std::stoul(arguments[1]),
-               .transport = transports.at(arguments[2]),
+               .transport = parse_transport(arguments[2]),
                .deadline = Seconds(60),
                .spans_machines = true,
                .hints = {arguments.begin() + 3, arguments.end()}});

@@ -1,5 +1,5 @@
 # In dependency order: a folder may use only those above it.
-yoke_library(yoke_base base ${YOKE_FMT} nlohmann_json::nlohmann_json Threads::Threads)
+yoke_library(yoke_base base ${YOKE_FMT} nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(yoke_base PRIVATE YOKE_VERSION="${PROJECT_VERSION}")
 
 yoke_library(yoke_hub checkpoint/hub yoke_base httplib OpenSSL::SSL OpenSSL::Crypto)

@@ -66,6 +66,9 @@ class OutputFile {
   Descriptor descriptor_;
 };
 
+// To a file, pipe or socket. False on an error, which errno names.
+bool write_all(int descriptor, std::string_view bytes);
+
 // The bytes of a file, pipe or device.
 std::string read_file(const std::filesystem::path& path);
 std::string read_to_end(int descriptor, std::string_view source);

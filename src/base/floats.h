@@ -67,12 +67,4 @@ inline float float_from_e2m1(uint8_t code) {
   return kValues[code & 15];
 }
 
-// Saturates at 6. Counting thresholds has no branches, so loops over it vectorise.
-inline uint8_t e2m1_from_float(float value) {
-  const float m = std::abs(value);
-  const int index = int{m > 0.25F} + int{m >= 0.75F} + int{m > 1.25F} + int{m >= 1.75F} + int{m > 2.5F} +
-                    int{m >= 3.5F} + int{m > 5.0F};
-  return static_cast<uint8_t>(index | (value < 0 ? 8 : 0));
-}
-
 }  // namespace yoke

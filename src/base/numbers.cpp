@@ -59,4 +59,9 @@ std::from_chars_result read_number(std::string_view text, double& value) {
   return {rest.data(), std::errc()};
 }
 
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
 }  // namespace yoke

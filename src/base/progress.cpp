@@ -35,7 +35,7 @@ size_t steps_done(uint64_t done, uint64_t total, size_t steps) {
   return std::min(steps - 1, static_cast<size_t>(static_cast<double>(done) * steps / static_cast<double>(total)));
 }
 
-std::string format_duration(double seconds) {
+std::string format_time_left(double seconds) {
   if (seconds < 100) return fmt::format("{:.0f} s", std::ceil(seconds));
   if (seconds < 6000) return fmt::format("{:.0f} min", seconds / 60);
   return fmt::format("{:.1f} h", seconds / 3600);
@@ -50,7 +50,7 @@ std::string describe_progress(uint64_t done, uint64_t total, double per_second, 
   std::string text = fmt::format("{}% of {}", steps_done(done, total, 100), amount(total));
   if (!(per_second >= 1 && per_second < 1e18)) return text;
   text += fmt::format(", {}/s", amount(static_cast<uint64_t>(per_second)));
-  if (done < total) text += ", " + format_duration(static_cast<double>(total - done) / per_second) + " left";
+  if (done < total) text += ", " + format_time_left(static_cast<double>(total - done) / per_second) + " left";
   return text;
 }
 

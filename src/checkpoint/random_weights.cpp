@@ -120,10 +120,6 @@ class RandomWeights final : public WeightSource {
         plain_(read_plain_format(config)),
         has_f32_routers_(config.text("model_type", "").starts_with("muse_spark")) {}
 
-  std::vector<size_t> stored_shape(const std::string& /*name*/) const override { return {}; }
-  bool has_prefix(const std::string& /*prefix*/) const override { return false; }
-  std::vector<std::string> tensors_besides(std::span<const WeightSpec> /*weights*/) const override { return {}; }
-
   WeightFormat format_of(const WeightSpec& weight) const override {
     const std::lock_guard lock(mutex_);
     if (const auto known = formats_.find(weight.name); known != formats_.end()) return known->second;

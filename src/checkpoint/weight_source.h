@@ -38,15 +38,15 @@ class WeightSource {
 
   // The shape under which a tensor is stored, or nothing if there is no such tensor. Families tell dialects apart by
   // it.
-  virtual std::vector<size_t> stored_shape(const std::string& name) const = 0;
+  virtual std::vector<size_t> stored_shape(const std::string& /*name*/) const { return {}; }
   // Whether any tensor's name begins with `prefix`.
-  virtual bool has_prefix(const std::string& prefix) const = 0;
+  virtual bool has_prefix(const std::string& /*prefix*/) const { return false; }
   // Throws if the weight is missing, has another shape or is in a format that we do not implement.
   virtual WeightFormat format_of(const WeightSpec& weight) const = 0;
   // `columns` begins at a multiple of the format's column_unit().
   virtual MatrixBlock read(const WeightSpec& weight, Range rows, Range columns) const = 0;
   // The names of stored tensors that belong to none of `weights`.
-  virtual std::vector<std::string> tensors_besides(std::span<const WeightSpec> weights) const = 0;
+  virtual std::vector<std::string> tensors_besides(std::span<const WeightSpec> /*weights*/) const { return {}; }
   // The largest magnitude in `rows`. This version reads them all.
   virtual float largest_magnitude(const WeightSpec& weight, Range rows) const;
   // How the weight is generated, if it is.

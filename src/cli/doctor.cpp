@@ -15,21 +15,8 @@
 namespace yoke::cli {
 namespace {
 
-using Cells = std::vector<std::vector<std::string>>;
-
 std::string format_section(std::string_view heading, const Cells& rows) {
-  if (rows.empty()) return "";
-  std::vector<size_t> widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text = fmt::format("{}\n", heading);
-  for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("  {:<{}}", row[i], widths[i]);
-    text.erase(text.find_last_not_of(' ') + 1) += '\n';
-  }
-  return text + '\n';
+  return rows.empty() ? "" : fmt::format("{}\n{}\n", heading, align_columns(rows, "  "));
 }
 
 std::string format_list(std::string_view heading, const std::vector<std::string>& sentences) {

@@ -18,13 +18,13 @@ namespace {
 
 constexpr size_t kLarge = 1 << 20;
 
+}  // namespace
+
 Range parse_layers(const std::string& text) {
   const std::vector<std::string> ends = split(text, ':');
   if (ends.size() != 2) fail<UsageError>("found '{}'; expected A:B, for layers A to B-1", text);
   return {parse_count(ends[0], 0, kLarge), parse_count(ends[1], 1, kLarge)};
 }
-
-}  // namespace
 
 ModelFlags::ModelFlags(Flags& flags) {
   flags.section("Model");

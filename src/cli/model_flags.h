@@ -11,6 +11,9 @@ namespace yoke::cli {
 
 inline constexpr const char* kDefaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
+// The value of --layers.
+Range parse_layers(const std::string& text);
+
 // The flags that say which model.
 class ModelFlags {
  public:

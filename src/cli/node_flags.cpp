@@ -1,7 +1,6 @@
 #include "cli/node_flags.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/byte_size.h"
 #include "base/log.h"
@@ -9,13 +8,6 @@
 
 namespace yoke::cli {
 namespace {
-
-Transport parse_transport(const std::string& name) {
-  static const std::map<std::string, Transport> kNames = {
-      {"auto", Transport::automatic}, {"shm", Transport::shm}, {"tcp", Transport::tcp}, {"rdma", Transport::rdma}};
-  if (!kNames.contains(name)) fail<UsageError>("found '{}'; expected auto, shm, tcp or rdma", name);
-  return kNames.at(name);
-}
 
 Survey after(const std::vector<Node>& local, Survey survey) {
   survey.nodes.insert(survey.nodes.begin(), local.begin(), local.end());

@@ -7,25 +7,13 @@
 
 #include "base/byte_size.h"
 #include "base/json.h"
+#include "cli/io.h"
 #include "cluster/link_summary.h"
 
 namespace yoke::cli {
 namespace {
 
 using Row = std::vector<std::string>;
-
-std::string table(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:<{}}  ", row[i], widths[i]);
-    text += row.back() + '\n';
-  }
-  return text;
-}
 
 // About three significant digits, without an exponent.
 std::string figure(double value) {
@@ -55,7 +43,7 @@ std::string candidate_table(const Choice& choice) {
     }
     rows.push_back(std::move(row));
   }
-  return table(rows);
+  return align_columns(rows);
 }
 
 std::string rank_table(const Candidate& candidate, const Hardware& hardware) {
@@ -68,7 +56,7 @@ std::string rank_table(const Candidate& candidate, const Hardware& hardware) {
                     format_byte_size(memory.cache), format_byte_size(memory.activations),
                     format_byte_size(memory.available), hardware.label(candidate.placement.nodes[rank])});
   }
-  return table(rows);
+  return align_columns(rows);
 }
 
 double gigabytes(uint64_t bytes) { return static_cast<double>(bytes) / 1e9; }
@@ -150,7 +138,7 @@ std::string speeds_as_text(const Hardware& hardware) {
     links.push_back({fmt::format("{} to {}", one, other), format_duration(link.collective_s),
                      format_link_rate(link.bytes_per_s()), std::to_string(link.cables)});
   }
-  return table(nodes) + '\n' + (hardware.pairs.empty() ? "" : table(links) + '\n');
+  return align_columns(nodes) + '\n' + (hardware.pairs.empty() ? "" : align_columns(links) + '\n');
 }
 
 Json speeds_as_json(const Hardware& hardware) {

@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "base/ascii.h"
 #include "base/byte_size.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -59,7 +60,7 @@ void add_http_flags(Flags& flags, server::ServerOptions& options) {
             [&options](const std::string& v) { options.drain_patience = parse_seconds(v, 0); });
   flags.add("--log-level", "L", "INFO (the default) or DEBUG; WARNING, ERROR and CRITICAL silence the log",
             [](const std::string& v) {
-              const std::string level = server::lower_case(v);
+              const std::string level = lower_case(v);
               const bool is_quiet = level == "warning" || level == "error" || level == "critical";
               if (!is_quiet && level != "info" && level != "debug") {
                 fail<UsageError>("found '{}'; expected DEBUG, INFO, WARNING, ERROR or CRITICAL", v);

@@ -10,6 +10,7 @@
 #include "checkpoint/quantize.h"
 #include "cli/commands.h"
 #include "cli/io.h"
+#include "cli/model_flags.h"
 #include "cli/node_flags.h"
 #include "engine/device_check.h"
 #include "models/specimens.h"
@@ -169,12 +170,7 @@ void run_verify(const Arguments& arguments) {
     quantization = value;
   });
   flags.add("--layers", "A:B", "Only layers A to B-1, for a model that one machine cannot hold",
-            [&](const std::string& value) {
-              constexpr size_t kLarge = 1 << 20;
-              const std::vector<std::string> ends = split(value, ':');
-              if (ends.size() != 2) fail<UsageError>("found '{}'; expected A:B, for layers A to B-1", value);
-              cluster.layout.layers = Range{parse_count(ends[0], 0, kLarge), parse_count(ends[1], 1, kLarge)};
-            });
+            [&](const std::string& value) { cluster.layout.layers = parse_layers(value); });
   const NodeFlags nodes(flags, cluster);
   flags.examples(
       "  yoke verify\n  yoke verify --device mlx --model mlx-community/Qwen3-8B-4bit\n  yoke verify --discover --only "

@@ -17,9 +17,4 @@ void calibrate(std::span<Node> nodes, const Program& model, const ClusterOptions
 // measured.
 void even_out(std::span<NodeModel> nodes, std::span<const std::string> descriptions, std::span<const size_t> twins);
 
-// What the planner is told of the nodes: their memory, and the speeds that they carry. If some carry none, all are
-// taken to be alike and well linked.
-Hardware hardware_of(std::span<const Node> nodes);
-bool are_calibrated(std::span<const Node> nodes);
-
 }  // namespace yoke

@@ -45,9 +45,6 @@ class ProbeWeights final : public WeightSource {
   explicit ProbeWeights(WeightFormat format)
       : format_(format), pattern_(make_pattern(format)), plain_pattern_(make_pattern(kBf16)) {}
 
-  std::vector<size_t> stored_shape(const std::string& /*name*/) const override { return {}; }
-  bool has_prefix(const std::string& /*prefix*/) const override { return false; }
-  std::vector<std::string> tensors_besides(std::span<const WeightSpec> /*weights*/) const override { return {}; }
   WeightFormat format_of(const WeightSpec& weight) const override {
     return weight.role == WeightRole::matrix ? format_ : kBf16;
   }

@@ -19,6 +19,13 @@ std::string describe_share(const Deployment& deployment, size_t rank) {
   return share;
 }
 
+// Whether a rank can keep its back end for a new Group. One that has its own transport or a device's half-finished
+// work cannot, and is started afresh.
+// How MLX's ranks meet depends on the links, and so cannot be repeated from notes.
+bool can_resume(std::span<const Load> loads, size_t rank) {
+  return loads[rank].device == "cpu" && std::ranges::count(loads, "mlx", &Load::device) == 0;
+}
+
 }  // namespace
 
 Cluster::Cluster(Deployment deployment)

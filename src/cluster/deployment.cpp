@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/environment.h"
 #include "cluster/calibration.h"
 #include "cluster/deployment_recall.h"
+#include "cluster/node_hardware.h"
 #include "cluster/node_resources.h"
 #include "cluster/shipping/shipping.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cluster/calibration.h"
 #include "cluster/link_summary.h"
+#include "cluster/node_hardware.h"
 #include "cluster/node_resources.h"
 
 namespace yoke {

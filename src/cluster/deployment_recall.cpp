@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "base/version.h"
+#include "cluster/digest.h"
 #include "cluster/node_resources.h"
-#include "cluster/shipping/digest.h"
 
 namespace yoke {
 namespace {
@@ -34,16 +34,16 @@ std::string name_for(const ModelSource& source, const ClusterOptions& options, c
     write(options.nodes[node].description.name, options.nodes[node].is_local(), ranks[node].arithmetic,
           ranks[node].threads);
   }
-  return shipping::to_hex(shipping::sha256(key)).substr(0, 32);
+  return to_hex(sha256(key)).substr(0, 32);
 }
 
 // The file holds a record's bytes, and a digest of them and of its own name.
-using Contents = std::pair<std::string, shipping::Digest>;
+using Contents = std::pair<std::string, Digest>;
 
 std::optional<Placement> read_placement(const std::filesystem::path& path) {
   try {
     const auto [bytes, digest] = wire::decode<Contents>(kRecallVersion, read_file(path));
-    if (digest != shipping::digest_of(path.filename().string(), bytes)) return std::nullopt;
+    if (digest != digest_of(path.filename().string(), bytes)) return std::nullopt;
     const auto record = wire::decode<Record>(kRecallVersion, bytes);
     Placement placement{
         record.nodes, {.proportions = record.proportions, .experts = record.experts}, record.step_tokens};
@@ -77,7 +77,7 @@ void LastPlan::replace(const Placement& placement) const {
   std::filesystem::create_directories(path_.parent_path(), ignored);
   try {
     OutputFile file(path_);
-    file.write(wire::encode(kRecallVersion, Contents(bytes, shipping::digest_of(path_.filename().string(), bytes))));
+    file.write(wire::encode(kRecallVersion, Contents(bytes, digest_of(path_.filename().string(), bytes))));
     file.commit();
   } catch (const Error&) {
     return;  // A read-only home must not stop a model.

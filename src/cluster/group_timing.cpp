@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <thread>
+#include "base/numbers.h"
 
 namespace yoke {
 namespace {
@@ -28,11 +29,6 @@ double time_one_sum(Group& group, std::vector<float>& values) {
     fail("an all-sum of {} bytes gave wrong values; suspect the links or the memory", values.size() * sizeof(float));
   }
   return seconds;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 // The timing rank announces a size and sends so many bytes, and the other acknowledges them.

@@ -9,9 +9,10 @@
 #include <array>
 #include <charconv>
 
+#include "base/ascii.h"
+#include "base/environment.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "checkpoint/hub/settings.h"
 #include "cluster/ask_every_rank.h"
 #include "cluster/mlx_wiring.h"
 #include "cluster/network/sockets.h"
@@ -19,7 +20,6 @@
 namespace yoke {
 namespace {
 
-using hub::setting;
 using Names = std::vector<std::string>;
 
 constexpr bool kCanMeet = YOKE_HAS_MLX;
@@ -30,7 +30,7 @@ Json listed_row(const char* variable, MlxOffer& offer) {
   const std::string path = setting({variable}), rank = setting({"MLX_RANK"});
   if (path.empty()) return {};
   const std::string text = read_text_file(path);
-  if (hub::trimmed(text).empty()) return {};
+  if (trim_blanks(text).empty()) return {};
   const Json table = parse_json(text, path);
   const bool is_number = std::from_chars(rank.data(), rank.data() + rank.size(), offer.listed_rank).ec == std::errc();
   if (!is_number || !table.is_array() || offer.listed_rank >= table.size() || !table[offer.listed_rank].is_array()) {

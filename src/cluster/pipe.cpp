@@ -1,6 +1,5 @@
 #include "cluster/pipe.h"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,16 +14,6 @@ namespace yoke {
 Pipe::Pipe() {
   std::tie(reader, writer) = open_pipe();
   if (reader.number() < 0) fail("cannot make a pipe: {}", system_error_text());
-}
-
-bool write_all(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    ssize_t count = ::send(descriptor, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno == ENOTSOCK) count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    bytes.remove_prefix(std::max<ssize_t>(count, 0));
-  }
-  return true;
 }
 
 std::string read_some(int descriptor) {

@@ -244,11 +244,6 @@ void serve_as_rank(Descriptor socket, const std::optional<WeightStore>& store) {
 
 void serve_as_thread_rank(Descriptor socket) { Rank(std::move(socket), std::nullopt).serve(); }
 
-// How MLX's ranks meet depends on the links, and so cannot be repeated from notes.
-bool can_resume(std::span<const Load> loads, size_t rank) {
-  return loads[rank].device == "cpu" && std::ranges::count(loads, "mlx", &Load::device) == 0;
-}
-
 std::vector<std::string> rank_arguments(const WeightStore& store) {
   std::vector<std::string> arguments = {store.cache_folder.string(), std::to_string(store.cache_bytes)};
   arguments.insert(arguments.end(), store.model_folders.begin(), store.model_folders.end());

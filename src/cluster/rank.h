@@ -17,10 +17,6 @@ void serve_as_rank(Descriptor socket, const std::optional<WeightStore>& store);
 // The same for a lone rank on a thread of the head's process. It cannot be killed, and so is not watched.
 void serve_as_thread_rank(Descriptor socket);
 
-// Whether a rank can keep its back end for a new Group. One that has its own transport or a device's half-finished
-// work cannot, and is started afresh.
-bool can_resume(std::span<const Load> loads, size_t rank);
-
 // How a node passes its store to `yoke rank`. No arguments mean no store.
 std::vector<std::string> rank_arguments(const WeightStore& store);
 std::optional<WeightStore> parse_rank_arguments(std::span<const std::string> arguments);

@@ -1,5 +1,8 @@
 #include "comm/group.h"
 
+#include <map>
+
+#include "base/error.h"
 #include "comm/collectives.h"
 #include "comm/exchange_log.h"
 #include "comm/links.h"
@@ -122,5 +125,12 @@ void Group::note_gathers_in(std::vector<Gather>* gathers) { state_->gathers = ga
 
 void Group::cancel() { state_->links.cancel(); }
 GroupActivity Group::activity() const { return state_->links.activity(); }
+
+Transport parse_transport(const std::string& name) {
+  static const std::map<std::string, Transport> kNames = {
+      {"auto", Transport::automatic}, {"shm", Transport::shm}, {"tcp", Transport::tcp}, {"rdma", Transport::rdma}};
+  if (!kNames.contains(name)) fail<UsageError>("found '{}'; expected auto, shm, tcp or rdma", name);
+  return kNames.at(name);
+}
 
 }  // namespace yoke

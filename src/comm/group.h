@@ -20,6 +20,8 @@ namespace yoke {
 class ExchangeLog;
 
 enum class Transport : uint8_t { automatic, shm, tcp, rdma };
+// From the name that --transport takes.
+Transport parse_transport(const std::string& name);
 
 struct GroupOptions {
   size_t rank = 0, size = 1;

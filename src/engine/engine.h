@@ -15,7 +15,7 @@ inline constexpr Workload kConversationWorkload{.snapshots = 4};
 // A model loaded on its ranks, working on token ids. One call at a time, except where stated; service.h is for many
 // callers.
 //
-// A fault is a pause: the ranks are mended and the requests replayed. Calls throw only if the model no longer fits.
+// A fault is a pause: the ranks are mended and the requests replayed.
 class Engine {
  public:
   // Gets each token of request `index` but its stop token, and returns whether to go on with that request.

@@ -208,6 +208,15 @@ class EngineService final : public Service {
   // Returns false once the service is closing.
   bool take_orders() {
     std::unique_lock lock(desk_->mutex);
+    const size_t context = engine_->deployment().limits.context;
+    const auto is_too_long = [&](const auto& order) { return order.first.prompt.size() > context; };
+    // Its retries would leave no quiet moment in which to take back the node that it needs. The orders stay on the desk
+    // meanwhile, so that a failure reaches them.
+    if (!desk_->is_closing && std::ranges::any_of(desk_->submitted, is_too_long)) {
+      lock.unlock();
+      engine_->tend(true);
+      lock.lock();
+    }
     auto submitted = std::exchange(desk_->submitted, {});
     const auto cancelled = std::exchange(desk_->cancelled, {});
     const bool is_closing = desk_->is_closing;
@@ -215,8 +224,6 @@ class EngineService final : public Service {
 
     Scheduler& scheduler = engine_->scheduler();
     for (auto& [request, mailbox] : submitted) {
-      // Its retries would leave no quiet moment in which to take back the node that it needs.
-      if (!is_closing && request.prompt.size() > engine_->deployment().limits.context) engine_->tend(true);
       mailbox->id = scheduler.add(std::move(request));
       mailboxes_.emplace(mailbox->id, mailbox);
     }

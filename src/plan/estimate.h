@@ -56,7 +56,6 @@ class TimeSpent {
   void add(const TimeSpent& other, double times = 1);
 
   double total() const;
-  double on_links() const { return (*this)[Cause::link_latency] + (*this)[Cause::link_bandwidth]; }
   Cause limit() const;  // The largest part.
 
  private:

@@ -78,7 +78,7 @@ class WorkCounter {
   }
 
   ExchangeWork exchange_of(const op::AllSum& sum) const {
-    const bool is_exact = precise_ || sum.cargo == op::Cargo::choices;
+    const bool is_exact = sum.is_exact(precise_);
     return {is_exact ? ExchangeWork::Kind::exact_sum : ExchangeWork::Kind::sum, program_[sum.in].width};
   }
 

@@ -100,7 +100,6 @@ class ModelWork {
 
   const ModelShape& shape() const { return model_.shape(); }
   Range layers() const { return layers_; }
-  bool is_precise() const { return precise_; }
   size_t parts() const { return undivided_.parts.size(); }
   size_t part_of_layer(size_t layer) const { return part_of_layer_[layer - layers_.begin]; }
   // How many of each part a stage has.

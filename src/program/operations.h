@@ -169,6 +169,9 @@ enum class Cargo : uint8_t {
 struct AllSum {
   Value out, in;
   Cargo cargo = Cargo::activations;
+
+  // Otherwise a large one travels in BF16.
+  bool is_exact(bool precise) const { return precise || cargo == Cargo::choices; }
 };
 
 // Joins the team's parts of each row. Member i holds the columns offsets[i] to offsets[i + 1], which may be none.

@@ -36,6 +36,11 @@ void check_guesses(const SequenceStep& sequence, ProgramPart part) {
 
 }  // namespace
 
+const std::string& ImportBlock::part_of(size_t rank, size_t bytes) const {
+  if (rank < parts.size() && parts[rank].size() == bytes) return parts[rank];
+  fail("a saved block of the cache has {} bytes; expected {}", rank < parts.size() ? parts[rank].size() : 0, bytes);
+}
+
 size_t count_right(std::span<const TokenId> guesses, std::span<const TokenId> samples) {
   return std::ranges::mismatch(guesses, samples.first(samples.size() - 1)).in1 - guesses.begin();
 }

@@ -81,6 +81,8 @@ struct ImportBlock {
   uint32_t index = 0;
   std::vector<std::string> parts;  // One for each rank of the Group.
 
+  // Throws unless that rank has a part of so many bytes.
+  const std::string& part_of(size_t rank, size_t bytes) const;
   void fields(auto& visit) { visit(store, index, parts); }
 };
 

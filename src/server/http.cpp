@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/file.h"
 
@@ -128,11 +129,6 @@ std::string reason_for(int status) {
 }
 
 }  // namespace
-
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
 
 std::string HttpRequest::header(const std::string& name) const {
   const auto found = headers.find(name);

@@ -66,6 +66,4 @@ class HttpServer {
   std::unique_ptr<Parts> parts_;
 };
 
-std::string lower_case(std::string text);
-
 }  // namespace yoke::server

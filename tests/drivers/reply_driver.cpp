@@ -8,12 +8,12 @@
 //      {"error": ..., "usage": bool}.
 #include <algorithm>
 #include <bit>
-#include <iostream>
 #include <map>
 #include <random>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "json_lines.h"
 #include "text/chat/chat_template.h"
 #include "text/grammar/grammar.h"
 #include "text/reply/chat_adapter.h"
@@ -167,20 +167,7 @@ Json run(const Json& job) {
   return result;
 }
 
-Json answer(const std::string& line) {
-  try {
-    return run(parse_json(line, "the job"));
-  } catch (const Error& error) {
-    return {{"error", error.what()}, {"usage", dynamic_cast<const UsageError*>(&error) != nullptr}};
-  }
-}
-
 }  // namespace
 }  // namespace yoke
 
-int main() {
-  std::ios::sync_with_stdio(false);
-  for (std::string line; std::getline(std::cin, line);) {
-    std::cout << yoke::dump_json(yoke::answer(line)) << '\n' << std::flush;
-  }
-}
+int main() { yoke::answer_json_lines(yoke::run); }

@@ -2,11 +2,10 @@
 // In:  {"folder": ..., "source": ... (optional), "request": ...}
 // Out: {"text": ..., "literal": [[begin, end], ...], "eos_token": ...}, {"error": ..., "usage": bool}, or {} for a
 //      folder without a template.
-#include <iostream>
 #include <string>
 
-#include "base/error.h"
 #include "base/json.h"
+#include "json_lines.h"
 #include "text/chat/chat_template.h"
 
 namespace yoke {
@@ -22,20 +21,7 @@ Json run(const Json& job) {
   return {{"text", result.text}, {"literal", literal}, {"eos_token", chat->eos_token()}};
 }
 
-Json answer(const std::string& line) {
-  try {
-    return run(parse_json(line, "the job"));
-  } catch (const Error& error) {
-    return {{"error", error.what()}, {"usage", dynamic_cast<const UsageError*>(&error) != nullptr}};
-  }
-}
-
 }  // namespace
 }  // namespace yoke
 
-int main() {
-  std::ios::sync_with_stdio(false);
-  for (std::string line; std::getline(std::cin, line);) {
-    std::cout << yoke::dump_json(yoke::answer(line)) << '\n' << std::flush;
-  }
-}
+int main() { yoke::answer_json_lines(yoke::run); }

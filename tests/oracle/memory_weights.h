@@ -16,11 +16,8 @@ class MemoryWeights final : public WeightSource {
  public:
   WeightSpec add(MatrixBlock block, WeightRole role = WeightRole::matrix);
 
-  std::vector<size_t> stored_shape(const std::string& /*name*/) const override { return {}; }
-  bool has_prefix(const std::string& /*prefix*/) const override { return false; }
   WeightFormat format_of(const WeightSpec& weight) const override { return blocks_.at(weight.name).format; }
   MatrixBlock read(const WeightSpec& weight, Range rows, Range columns) const override;
-  std::vector<std::string> tensors_besides(std::span<const WeightSpec> /*weights*/) const override { return {}; }
 
  private:
   std::map<std::string, MatrixBlock> blocks_;

@@ -16,7 +16,7 @@ std::span<float> whole(const Compilation& c, Value value) {
 }  // namespace
 
 void compile(Compilation& c, const op::AllSum& sum) {
-  const bool exact = c.options.precise || sum.cargo == op::Cargo::choices;
+  const bool exact = sum.is_exact(c.options.precise);
   c.schedule.add_exchange(c.program[sum.in].rows, {c[sum.in], c[sum.out]}, [&c, sum, exact] {
     std::ranges::copy(whole(c, sum.in), whole(c, sum.out).begin());
     c.exchanger.all_sum(whole(c, sum.out), exact ? SumPrecision::exact : SumPrecision::bf16_when_large, sum.cargo);

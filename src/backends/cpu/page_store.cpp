@@ -39,10 +39,7 @@ void PageStore::prepare(const Step& step, StepResult& result) {
     } else if (const auto* exported = std::get_if<ExportBlock>(&command)) {
       result.blocks.emplace_back(block_bytes(exported->store), '\0');
     } else if (const auto* imported = std::get_if<ImportBlock>(&command)) {
-      const size_t found = rank_ < imported->parts.size() ? imported->parts[rank_].size() : 0;
-      if (rank_ >= imported->parts.size() || found != block_bytes(imported->store)) {
-        fail("a saved block of the cache has {} bytes; expected {}", found, block_bytes(imported->store));
-      }
+      imported->part_of(rank_, block_bytes(imported->store));  // Refuses it before the threads copy.
     }
   }
   for (const SequenceStep& each : step.sequences) {

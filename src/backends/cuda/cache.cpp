@@ -66,11 +66,8 @@ void Cache::obey(const Step& step, StepResult& result) const {
       stream_.copy(bytes.data(), block(exported->store, exported->index), bytes.size());
       stream_.wait();
     } else if (const auto* imported = std::get_if<ImportBlock>(&command)) {
-      const size_t found = rank_ < imported->parts.size() ? imported->parts[rank_].size() : 0;
-      if (found != block_bytes(imported->store)) {
-        fail("a saved block of the cache has {} bytes; expected {}", found, block_bytes(imported->store));
-      }
-      if (found != 0) stream_.copy(block(imported->store, imported->index), imported->parts[rank_].data(), found);
+      const std::string& part = imported->part_of(rank_, block_bytes(imported->store));
+      if (!part.empty()) stream_.copy(block(imported->store, imported->index), part.data(), part.size());
     }
   }
 }

@@ -35,7 +35,7 @@ void add_sum(Compilation& c, Value in_value, size_t first, Value out_value, bool
 }  // namespace
 
 void compile(Compilation& c, const op::AllSum& sum) {
-  const bool exact = c.options.precise || sum.cargo == op::Cargo::choices;
+  const bool exact = sum.is_exact(c.options.precise);
   const int width = c.width(sum.in);
   const auto add_up = [&c, sum, exact, width](int rows, float* values) {
     const uint64_t sent_before = c.group.bytes_sent();

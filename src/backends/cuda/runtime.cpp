@@ -4,10 +4,10 @@
 #include <cstdlib>
 
 #include "backends/cuda/cuda_backend.h"
-#include "backends/cuda/shared_library.h"
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/nvml.h"
 
 namespace yoke {
 namespace cuda {
@@ -54,18 +54,6 @@ CudaDevices search_devices() {
   }
   return devices;
 }
-
-// The few functions of NVML that we use. Each returns 0 on success.
-struct Management {
-  struct MemoryInfo {
-    uint64_t total, free, used;
-  };
-  SharedLibrary library{"libnvidia-ml.so.1"};
-  int (*start)() = library.find<int()>("nvmlInit_v2");
-  int (*find)(const char*, void**) = library.find<int(const char*, void**)>("nvmlDeviceGetHandleByUUID");
-  int (*memory)(void*, MemoryInfo*) = library.find<int(void*, MemoryInfo*)>("nvmlDeviceGetMemoryInfo");
-  bool is_ready = library.is_whole() && start() == 0;
-};
 
 }  // namespace
 
@@ -141,12 +129,8 @@ const CudaDevices& find_cuda_devices() {
 }
 
 uint64_t free_cuda_memory(const CudaDevices::Gpu& gpu) {
-  static const cuda::Management kNvml;
-  void* handle = nullptr;
-  cuda::Management::MemoryInfo memory{};
-  const bool is_known =
-      kNvml.is_ready && kNvml.find(gpu.uuid.c_str(), &handle) == 0 && kNvml.memory(handle, &memory) == 0;
-  return is_known ? std::min(memory.free, gpu.installed_bytes) : gpu.installed_bytes;
+  const std::optional<nvml::Memory> memory = nvml::memory_of(gpu.uuid);
+  return memory ? std::min(memory->free, gpu.installed_bytes) : gpu.installed_bytes;
 }
 
 CudaIdentity cuda_identity(int gpu) {

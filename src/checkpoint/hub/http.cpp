@@ -6,9 +6,10 @@
 #include <filesystem>
 #include <thread>
 
+#include "base/ascii.h"
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/version.h"
-#include "checkpoint/hub/settings.h"
 
 namespace yoke::hub {
 namespace {

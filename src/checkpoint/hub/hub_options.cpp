@@ -1,31 +1,24 @@
-#include <pwd.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 
+#include "base/ascii.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/numbers.h"
 #include "checkpoint/hub/hub.h"
-#include "checkpoint/hub/settings.h"
 
 // Nothing here throws: the options are also read for a local folder, which a bad hub setting must not stop.
 namespace yoke {
 namespace {
 
 namespace fs = std::filesystem;
-using hub::setting;
-
-std::string home_folder() {
-  if (std::string home = setting({"HOME"}); !home.empty()) return home;
-  const passwd* user = ::getpwuid(::getuid());
-  return user != nullptr ? user->pw_dir : ".";
-}
 
 // Expands a leading ~ and each $NAME or ${NAME} that is set. Service files and containers pass these on as written.
 std::string expanded(std::string path) {
-  if (path == "~" || path.starts_with("~/")) path.replace(0, 1, home_folder());
+  if (path == "~" || path.starts_with("~/")) path.replace(0, 1, home_folder().string());
   for (size_t at = path.find('$'); at != std::string::npos; at = path.find('$', at + 1)) {
     const size_t braces = path[at + 1] == '{' ? 1 : 0, begin = at + 1 + braces;
     size_t end = begin;
@@ -44,7 +37,7 @@ fs::path path_setting(std::initializer_list<const char*> names, const fs::path& 
 }
 
 bool flag_setting(std::initializer_list<const char*> names) {
-  const std::string value = hub::lower_case(setting(names));
+  const std::string value = lower_case(setting(names));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
@@ -61,11 +54,11 @@ double seconds_setting(const char* name, double otherwise) {
 
 std::string find_token(const fs::path& token_file) {
   if (flag_setting({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
-  std::string token(hub::trimmed(setting({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
+  std::string token(trim_blanks(setting({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
   std::error_code ignored;
   if (!token.empty() || !fs::exists(token_file, ignored)) return token;
   try {
-    return std::string(hub::trimmed(read_text_file(token_file)));
+    return std::string(trim_blanks(read_text_file(token_file)));
   } catch (const Error& error) {
     log("Going on without a hub token: {}", error.what());
     return "";
@@ -75,7 +68,7 @@ std::string find_token(const fs::path& token_file) {
 }  // namespace
 
 HubOptions HubOptions::from_environment() {
-  const fs::path caches = path_setting({"XDG_CACHE_HOME"}, fs::path(home_folder()) / ".cache");
+  const fs::path caches = path_setting({"XDG_CACHE_HOME"}, home_folder() / ".cache");
   const fs::path home = path_setting({"HF_HOME"}, caches / "huggingface");
   HubOptions options;
   if (std::string address = setting({"HF_ENDPOINT"}); !address.empty()) options.endpoint = std::move(address);

@@ -38,12 +38,7 @@ PartialBlob::PartialBlob(std::filesystem::path path, RemoteFile file)
 void PartialBlob::append(std::span<const char> bytes) {
   digest(bytes);
   size_ += bytes.size();
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_.number(), bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_to_write();
-    bytes = bytes.subspan(count);
-  }
+  if (!write_all(descriptor_.number(), {bytes.data(), bytes.size()})) fail_to_write();
 }
 
 void PartialBlob::restart() {

@@ -6,9 +6,9 @@
 
 #include <cerrno>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "checkpoint/hub/names.h"
-#include "checkpoint/hub/settings.h"
 
 namespace yoke::hub {
 namespace {
@@ -47,7 +47,7 @@ RepositoryCache::RepositoryCache(const fs::path& cache_folder, std::string_view 
 std::optional<std::string> RepositoryCache::read_commit(std::string_view revision) const {
   if (is_sha1(revision)) return std::string(revision);
   try {
-    const std::string commit(trimmed(read_file(folder_ / "refs" / revision)));
+    const std::string commit(trim_blanks(read_file(folder_ / "refs" / revision)));
     return is_sha1(commit) ? std::optional(commit) : std::nullopt;
   } catch (const Error&) {
     return std::nullopt;

@@ -4,8 +4,9 @@
 #include <charconv>
 #include <cstdint>
 
+#include "base/ascii.h"
+#include "base/environment.h"
 #include "base/error.h"
-#include "checkpoint/hub/settings.h"
 
 namespace yoke::hub {
 namespace {
@@ -14,19 +15,6 @@ constexpr size_t kNotFound = std::string_view::npos;
 
 bool is_alphanumeric_or(char c, std::string_view others) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || others.find(c) != kNotFound;
-}
-
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char* digits = text.data() + i + 1;
-    uint8_t byte = 0;
-    const bool escaped =
-        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded.push_back(escaped ? static_cast<char>(byte) : text[i]);
-    if (escaped) i += 2;
-  }
-  return decoded;
 }
 
 // Reads "host", "host:port" or "[ipv6]:port" into `url`.
@@ -49,7 +37,7 @@ bool is_exempt(const Url& url, std::string_view list) {
   const std::string dotted_host = '.' + url.host, dotted_host_and_port = fmt::format(".{}:{}", url.host, url.port);
   while (!list.empty()) {
     const size_t length = std::min(list.find(','), list.size());
-    std::string entry = lower_case(trimmed(list.substr(0, length)));
+    std::string entry = lower_case(trim_blanks(list.substr(0, length)));
     list.remove_prefix(std::min(length + 1, list.size()));
     if (entry == "*") return true;
     std::erase_if(entry, [](char c) { return c == '[' || c == ']' || c == '*'; });
@@ -88,7 +76,7 @@ std::optional<Url> parse_url(std::string_view text) {
   std::string_view authority = text.substr(0, text.find_first_of("/?"));
   text.remove_prefix(authority.size());
   if (const size_t at = authority.rfind('@'); at != kNotFound) {
-    url.credentials = percent_decode(authority.substr(0, at));
+    url.credentials = percent_decoded(authority.substr(0, at));
     authority.remove_prefix(at + 1);
   }
   if (!parse_host_and_port(authority, url)) return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "cluster/calibration.h"
+#include "cluster/node_hardware.h"
 #include "models/model.h"
 
 namespace yoke::cli::benchmark {

@@ -102,18 +102,18 @@ class Agent {
     }
     const int input = input_.reader.number();
     std::vector<int> streams = {input, STDOUT_FILENO, on_terminal() ? input : STDERR_FILENO};
-    if (!job_.secret.empty()) {
-      ::setenv(kSecretVariable, std::to_string(streams.size()).c_str(), 1);
-      streams.push_back(secret_.reader.number());
+    if (!job_.roster.empty()) {
+      ::setenv(kRosterVariable, std::to_string(streams.size()).c_str(), 1);
+      streams.push_back(roster_.reader.number());
     }
     command_.emplace(std::move(words), streams, ChildProcess::Orphaned::dies);
     input_.reader = Descriptor();
-    secret_.reader = Descriptor();
+    roster_.reader = Descriptor();
   }
 
   void feed_command() {
-    write_all(secret_.writer.number(), job_.secret);
-    secret_.writer = Descriptor();
+    write_all(roster_.writer.number(), job_.roster);
+    roster_.writer = Descriptor();
     while (const std::optional<std::string> bytes = read_frame()) {
       if (bytes->empty() && !on_terminal()) {
         input_.writer = Descriptor();
@@ -141,7 +141,7 @@ class Agent {
 
   Job job_;
   std::optional<AppliedEnvironment> environment_;
-  Pipe input_, secret_;
+  Pipe input_, roster_;
   std::optional<ChildProcess> command_;
   std::atomic<bool> was_ended_ = false;
 };

@@ -16,8 +16,8 @@
 
 namespace yoke::launch {
 
-// Names the descriptor from which a command reads its Job's secret.
-inline constexpr const char* kSecretVariable = "YOKE_ROSTER_FD";
+// Names the descriptor from which a command reads its Job's roster.
+inline constexpr const char* kRosterVariable = "YOKE_ROSTER_FD";
 
 struct Machine {
   std::string name, identity;
@@ -34,10 +34,10 @@ struct Job {
   std::string folder;  // To run in. Where it does not exist, the login folder serves unless it is required.
   bool requires_folder = false;
   std::string model;  // For a node: passed as --models if it is a folder there.
-  std::string secret;
+  std::string roster;
   uint16_t terminal_columns = 0;  // If not 0, the command's input and log are a terminal of this width.
 
-  void fields(auto& visit) { visit(arguments, environment, folder, requires_folder, model, secret, terminal_columns); }
+  void fields(auto& visit) { visit(arguments, environment, folder, requires_folder, model, roster, terminal_columns); }
 };
 
 // Nothing for any other line. Throws if the agent speaks another version.

@@ -16,13 +16,13 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/environment.h"
 #include "base/log.h"
-#include "checkpoint/hub/settings.h"
+#include "cluster/digest.h"
 #include "cluster/launch/contact.h"
 #include "cluster/launch/crew.h"
 #include "cluster/launch/session.h"
 #include "cluster/network/key.h"
-#include "cluster/shipping/digest.h"
 #include "cluster/shipping/shipping.h"
 
 namespace yoke {
@@ -31,7 +31,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using hub::setting;
 
 constexpr uint32_t kCrewVersion = 1;
 constexpr std::chrono::seconds kTimeToMeet = 120s;
@@ -80,8 +79,7 @@ fs::path meeting_folder() {
   // Under mpirun, only the machines that it reached through srun have a step.
   if (setting({"OMPI_COMM_WORLD_RANK"}).empty()) names.push_back(setting({"SLURM_STEP_ID"}));
   const fs::path named = setting({"YOKE_RENDEZVOUS"});
-  return (named.empty() ? default_cache_folder() / "jobs" : named) /
-         ("job-" + shipping::to_hex(shipping::digest_of(names)).substr(0, 16));
+  return (named.empty() ? default_cache_folder() / "jobs" : named) / ("job-" + to_hex(digest_of(names)).substr(0, 16));
 }
 
 struct Note {
@@ -95,7 +93,7 @@ struct Note {
 
 void write_note(const fs::path& path, const Note& note) {
   OutputFile file(path);
-  file.write(shipping::to_wire(kCrewVersion, note));
+  file.write(to_wire(kCrewVersion, note));
   file.commit();
 }
 
@@ -208,9 +206,9 @@ int serve_as_node(size_t rank) {
 std::unique_ptr<Crew> crew_from_environment() {
   using namespace launch;
   auto crew = std::make_unique<JobCrew>();
-  if (!setting({kSecretVariable}).empty()) {
-    crew->read_roster(static_cast<int>(number_in_variable(kSecretVariable)));
-    ::unsetenv(kSecretVariable);
+  if (!setting({kRosterVariable}).empty()) {
+    crew->read_roster(static_cast<int>(number_in_variable(kRosterVariable)));
+    ::unsetenv(kRosterVariable);
     return crew;
   }
   const Place place = place_in_job();

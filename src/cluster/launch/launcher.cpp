@@ -84,7 +84,7 @@ class Hosts final : public Crew {
   LaunchResult run_command() {
     start_nodes(machines_[0], 0);
     Job job = with_settings({options_.command}, 0);
-    wire::Writer{job.secret}(roster_);
+    wire::Writer{job.roster}(roster_);
     job.terminal_columns = terminal_columns();
     if (options_.verbose) log("{} runs: yoke {}", sessions_[0].label(), fmt::join(options_.command, " "));
     sessions_[0].start_head(job);

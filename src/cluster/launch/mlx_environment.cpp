@@ -6,16 +6,14 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "checkpoint/hub/settings.h"
 #include "cluster/pipe.h"
 
 namespace yoke::launch {
 namespace {
-
-using hub::setting;
 
 constexpr size_t kDefaultStartingPort = 32323;
 

@@ -10,23 +10,16 @@
 #include <cstdlib>
 #include <vector>
 
+#include "base/ascii.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "checkpoint/hub/settings.h"
 
 namespace yoke {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path default_key_path() {
-  if (const std::string config = hub::setting({"XDG_CONFIG_HOME"}); !config.empty())
-    return fs::path(config) / "yoke/key";
-  const std::string home = hub::setting({"HOME"});
-  if (home.empty()) fail("HOME is not set, so there is no default key; name one with --key-file");
-  return fs::path(home) / ".config/yoke/key";
-}
 
 // The file appears whole or not at all, and of two processes that start together, both end up with the first one's.
 void make_key_file(const fs::path& path) {
@@ -45,7 +38,7 @@ void make_key_file(const fs::path& path) {
 
 }  // namespace
 
-ClusterKey::ClusterKey(std::string_view text, std::string_view source) : text_(hub::trimmed(text)), source_(source) {
+ClusterKey::ClusterKey(std::string_view text, std::string_view source) : text_(trim_blanks(text)), source_(source) {
   const auto characters = static_cast<size_t>(std::ranges::count_if(text_, [](char c) { return (c & 0xC0) != 0x80; }));
   if (characters < kLeastCharacters) {
     fail("the key in {} has {} characters; expected at least {}, as `openssl rand -hex 32` prints", source, characters,
@@ -57,7 +50,7 @@ ClusterKey::ClusterKey(std::string_view text, std::string_view source) : text_(h
 ClusterKey ClusterKey::from_file(fs::path path) {
   std::error_code ignored;
   if (path.empty()) {
-    path = default_key_path();
+    path = default_config_folder() / "key";
     if (!fs::exists(path, ignored)) make_key_file(path);
   }
   const fs::file_status status = fs::status(path, ignored);

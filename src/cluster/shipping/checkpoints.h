@@ -6,7 +6,7 @@
 #include <span>
 
 #include "checkpoint/model_source.h"
-#include "cluster/shipping/digest.h"
+#include "cluster/digest.h"
 
 namespace yoke::shipping {
 

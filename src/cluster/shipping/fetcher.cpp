@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/environment.h"
 #include "base/platform.h"
 #include "cluster/shipping/checkpoints.h"
 

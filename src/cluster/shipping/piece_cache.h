@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "cluster/shipping/digest.h"
+#include "cluster/digest.h"
 
 namespace yoke::shipping {
 

@@ -13,7 +13,7 @@
 #include <map>
 #include <variant>
 
-#include "cluster/shipping/digest.h"
+#include "cluster/digest.h"
 #include "cluster/shipping/shipping.h"
 
 namespace yoke::shipping {

@@ -1,7 +1,4 @@
-#include <pwd.h>
-#include <unistd.h>
 
-#include "checkpoint/hub/settings.h"
 #include "cluster/shipping/fetcher.h"
 
 namespace yoke {
@@ -71,13 +68,6 @@ class ShippedWeights final : public WeightSource {
 
 }  // namespace
 }  // namespace shipping
-
-std::filesystem::path default_cache_folder() {
-  if (const std::filesystem::path base = hub::setting({"XDG_CACHE_HOME"}); base.is_absolute()) return base / "yoke";
-  std::filesystem::path home = hub::setting({"HOME"});
-  if (const passwd* user = home.empty() ? ::getpwuid(::getuid()) : nullptr) home = user->pw_dir;
-  return home / ".cache" / "yoke";
-}
 
 std::shared_ptr<const WeightSource> receive_weights(MessageLink& link, const WeightStore& store) {
   using namespace shipping;

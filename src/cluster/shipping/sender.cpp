@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/byte_size.h"
+#include "base/environment.h"
 #include "base/platform.h"
 #include "base/progress.h"
 #include "checkpoint/quantize.h"

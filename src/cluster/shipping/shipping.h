@@ -33,9 +33,6 @@ struct WeightStore {
   std::vector<std::filesystem::path> model_folders;
 };
 
-// $XDG_CACHE_HOME/yoke, or ~/.cache/yoke.
-std::filesystem::path default_cache_folder();
-
 // Where a rank's weights came from, in bytes.
 struct Shipment {
   uint64_t sent = 0, cached = 0, local = 0;

@@ -1,17 +1,15 @@
 #include "engine/cache/cache_files.h"
 
 #include <fcntl.h>
-#include <fmt/ranges.h>
-#include <openssl/evp.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/log.h"
 #include "base/wire.h"
+#include "cluster/digest.h"
 
 namespace yoke {
 namespace {
@@ -29,15 +27,7 @@ bool is_ours(std::string_view name) {
 
 }  // namespace
 
-std::string digest_of(std::initializer_list<std::string_view> pieces) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  std::array<unsigned char, kDigestDigits / 2> digest{};
-  bool works = context && EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) == 1;
-  for (const std::string_view piece : pieces)
-    works = works && EVP_DigestUpdate(context.get(), piece.data(), piece.size()) == 1;
-  if (!works || EVP_DigestFinal_ex(context.get(), digest.data(), nullptr) != 1) fail("OpenSSL cannot compute SHA-256");
-  return fmt::format("{:02x}", fmt::join(digest, ""));
-}
+std::string hex_digest(std::initializer_list<std::string_view> pieces) { return to_hex(sha256(pieces)); }
 
 CacheFiles::CacheFiles(fs::path folder) : folder_(std::move(folder)) {
   std::error_code error;
@@ -86,7 +76,7 @@ std::optional<CacheFiles::Parts> CacheFiles::read(const std::string& name) const
     std::string bytes(file.size(), '\0');
     file.read(0, std::as_writable_bytes(std::span(bytes)));
     const std::string_view body = std::string_view(bytes).substr(std::min(kHeaderBytes, bytes.size()));
-    if (!bytes.starts_with(std::string(kSignature) + digest_of({name, body}))) return std::nullopt;
+    if (!bytes.starts_with(std::string(kSignature) + hex_digest({name, body}))) return std::nullopt;
     Parts parts;
     wire::Reader reader(body);
     reader(parts);
@@ -103,7 +93,7 @@ void CacheFiles::write(const std::string& name, Parts parts) {
              std::string body;
              wire::Writer{body}(parts);
              OutputFile file(folder_ / name);
-             file.write(std::string(kSignature) + digest_of({name, body}));
+             file.write(std::string(kSignature) + hex_digest({name, body}));
              file.write(body);
              file.commit();
            }});

@@ -17,7 +17,7 @@
 namespace yoke {
 
 // SHA-256 of the pieces one after another, as 64 hexadecimal digits.
-std::string digest_of(std::initializer_list<std::string_view> pieces);
+std::string hex_digest(std::initializer_list<std::string_view> pieces);
 
 // The files of a cache folder, each a list of byte strings. A name is a digest and an extension; other files are left
 // alone. Changes are made in order on a thread of their own, and one that fails is skipped; the first is logged.

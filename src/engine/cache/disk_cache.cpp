@@ -25,7 +25,7 @@ DiskCache::Block block_named(Store store, const std::string& key) {
 
 DiskCache::DiskCache(DiskCacheOptions options, const CacheTraits& traits)
     : options_(std::move(options)), traits_(traits), files_(options_.folder) {
-  options_.identity = digest_of({options_.identity});
+  options_.identity = hex_digest({options_.identity});
   load_index();
   std::error_code error;
   const uint64_t room = bytes_ + std::filesystem::space(options_.folder, error).available / 10 * 9;
@@ -66,8 +66,8 @@ std::vector<std::string> DiskCache::page_keys(std::span<const TokenId> tokens) c
   std::vector<std::string> keys;
   for (size_t first = 0; first < tokens.size(); first += kPageTokens) {
     const auto page = tokens.subspan(first, std::min(kPageTokens, tokens.size() - first));
-    keys.push_back(digest_of({keys.empty() ? options_.identity : keys.back(),
-                              {reinterpret_cast<const char*>(page.data()), page.size_bytes()}}));
+    keys.push_back(hex_digest({keys.empty() ? options_.identity : keys.back(),
+                               {reinterpret_cast<const char*>(page.data()), page.size_bytes()}}));
   }
   return keys;
 }
@@ -219,7 +219,7 @@ bool DiskCache::write_prefix(const CachedPrefix& prefix, const std::vector<Locat
   for (const Located& block : blocks) saved.files.push_back(block.name);
   std::string record;
   wire::Writer{record}(options_.identity, saved.tokens, saved.shortest, saved.files);
-  saved.name = digest_of({record}).append(kPrefixExtension);
+  saved.name = hex_digest({record}).append(kPrefixExtension);
   if (!write_file(saved.name, {std::move(record)})) return false;
   add(std::move(saved));
   return true;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "text/grammar/schema_branches.h"
+#include "text/grammar/string_formats.h"
 #include "text/grammar/string_patterns.h"
 
 namespace yoke {

@@ -31,9 +31,10 @@ void check_member_count(size_t count, const std::string& place) {
     refuse_schema(place, fmt::format("it lists {} members, expected at most {}", count, kMaxMembers));
 }
 
-}  // namespace
-
+// A little whitespace, or none: never so much that a poor model could loop on it.
 std::string blanks_rule(Ebnf& grammar) { return grammar.rule(R"("" | " " | "\n" [ \t]{0,20})"); }
+
+}  // namespace
 
 std::vector<Json> enum_values(const Json& branch, const std::string& place) {
   static const std::set<std::string> kChecked = {

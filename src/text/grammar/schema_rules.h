@@ -13,9 +13,6 @@
 
 namespace yoke {
 
-// A little whitespace, or none: never so much that a poor model could loop on it.
-std::string blanks_rule(Ebnf& grammar);
-
 // Writes the rules for one JSON schema. All that they match fits the schema, but not the reverse: members come in the
 // order of "properties", and an object that lists some has no others.
 class SchemaRules {

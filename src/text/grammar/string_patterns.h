@@ -9,9 +9,6 @@ namespace yoke {
 // XGrammar writes out a repetition up to here. It counts a longer one quickly only if that is of one class.
 inline constexpr size_t kLongestUnrolledRun = 128;
 
-// A JSON-schema pattern whose matches are all of the named format.
-std::string pattern_of_format(const std::string& format);
-
 // A schema's pattern may match anywhere in a string. This gives one in XGrammar's dialect that must match all of it.
 // With `avoids_tags`, its wildcards do not match <.
 std::string whole_string_regex(const std::string& pattern, bool avoids_tags);

@@ -28,11 +28,6 @@ Fit fit(std::string_view text, std::string_view marker, size_t& bytes) {
 
 }  // namespace
 
-std::string_view trim_blanks(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
-}
-
 void MarkupReader::append(std::string_view text) {
   text_.erase(0, position_).append(text);
   position_ = 0;

@@ -3,13 +3,9 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "base/ascii.h"
 
 namespace yoke {
-
-inline constexpr std::string_view kBlanks = " \t\r\n";
-
-inline bool is_blank(char byte) { return kBlanks.find(byte) != std::string_view::npos; }
-std::string_view trim_blanks(std::string_view text);
 
 // In a marker, ~ stands for a little whitespace, or none.
 using Markers = std::vector<std::string>;

@@ -27,17 +27,17 @@ struct SavedPrompt {
               block = to_wire(CacheFiles::Parts(kRanks, "kv"));
 
   SavedPrompt() {
-    const std::string identity = digest_of({"model"});
+    const std::string identity = hex_digest({"model"});
     const std::string_view bytes(reinterpret_cast<const char*>(tokens.data()), kTokens * sizeof(TokenId));
-    const std::string first = digest_of({identity, bytes.substr(0, kPageTokens * sizeof(TokenId))});
-    const std::string last = digest_of({first, bytes.substr(kPageTokens * sizeof(TokenId))});
+    const std::string first = hex_digest({identity, bytes.substr(0, kPageTokens * sizeof(TokenId))});
+    const std::string last = hex_digest({first, bytes.substr(kPageTokens * sizeof(TokenId))});
     block_names = {first + ".kv-page", last + ".kv-page", last + ".kv-window", last + ".kv-state"};
     prefix = to_wire(CacheFiles::Parts{to_wire(identity, tokens, size_t{0}, block_names)});
   }
 };
 
 std::string with_checksum(const std::string& name, std::string_view body) {
-  return ("yokekv\x01\x00"s + digest_of({name, body})).append(body);
+  return ("yokekv\x01\x00"s + hex_digest({name, body})).append(body);
 }
 
 // Returns whether every block could be read.

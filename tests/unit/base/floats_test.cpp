@@ -89,7 +89,6 @@ TEST(Floats, EncodeToTheNearestCodeWithTiesToEven) {
   expect_encodes(kBf16, bf16_from_float);
   expect_encodes(kF16, f16_from_float);
   expect_encodes(kE4m3, e4m3_from_float);
-  expect_encodes(kE2m1, e2m1_from_float);
 }
 
 TEST(Floats, LargestValuesAreTheFormats) {

@@ -2,13 +2,12 @@
 
 #include <sys/stat.h>
 
-#include <unistd.h>
-
 #include <fstream>
 
 #include "checkpoint/stored_weights.h"
 #include "oracle/failure.h"
 #include "oracle/memory_weights.h"
+#include "unit/scratch_folder.h"
 
 namespace yoke {
 namespace {
@@ -33,7 +32,6 @@ std::string lone_tensor(const std::string& name) {
 class Safetensors : public testing::Test {
  public:
   void SetUp() override { fs::create_directories(folder); }
-  void TearDown() override { fs::remove_all(folder); }
 
   void write(const std::string& name, const std::string& bytes) const {
     std::ofstream(folder / name, std::ios::binary) << bytes;
@@ -49,7 +47,8 @@ class Safetensors : public testing::Test {
     return open();
   }
 
-  const fs::path folder = fs::temp_directory_path() / fmt::format("yoke checkpoint {}", ::getpid());
+  const ScratchFolder scratch;
+  const std::filesystem::path folder = scratch.path;
   // m is [[1, 2, 3], [4, 5, 6]].
   const std::string good = safetensors(R"({"__metadata__": {"format": "pt"},
       "m": {"dtype": "BF16", "shape": [2, 3], "data_offsets": [6, 18]},

@@ -7,6 +7,7 @@
 
 #include "cluster/energy/meter.h"
 #include "cluster/energy/usage.h"
+#include "unit/scratch_folder.h"
 
 namespace yoke::energy {
 namespace {
@@ -22,8 +23,6 @@ auto is_about(double value) { return Optional(DoubleNear(value, 1e-9)); }
 
 class EnergySensors : public testing::Test {
  protected:
-  ~EnergySensors() override { std::filesystem::remove_all(root); }
-
   void write(const std::string& name, const std::string& text) const {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text << '\n';
@@ -39,7 +38,8 @@ class EnergySensors : public testing::Test {
     return all;
   }
 
-  std::filesystem::path root = testing::TempDir() + "sensors " + std::to_string(::getpid());
+  const ScratchFolder scratch;
+  const std::filesystem::path root = scratch.path;
   Sensors sensors;
 };
 

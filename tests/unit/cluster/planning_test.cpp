@@ -9,6 +9,7 @@
 #include "cluster/calibration_fit.h"
 #include "cluster/deployment_recall.h"
 #include "oracle/failure.h"
+#include "unit/scratch_folder.h"
 
 namespace yoke {
 namespace {
@@ -155,8 +156,8 @@ struct OpenModel {
 };
 
 TEST(Planning, TheLastPlanStaysWhileItIsNearlyTheBest) {
-  const std::filesystem::path folder = std::filesystem::path(testing::TempDir()) / "yoke-last-plans";
-  std::filesystem::remove_all(folder);
+  const ScratchFolder scratch;
+  const std::filesystem::path& folder = scratch.path;
   const OpenModel qwen("qwen3-0.6b");
   ModelWork work(*qwen.model, *qwen.weights, {}, false);
   const auto options = [](double second) {
@@ -184,7 +185,6 @@ TEST(Planning, TheLastPlanStaysWhileItIsNearlyTheBest) {
     file.commit();
     EXPECT_FALSE(last.if_still_good(work, same)) << at;
   }
-  std::filesystem::remove_all(folder);
 }
 
 // The times are those that the planner gives a node without curves.

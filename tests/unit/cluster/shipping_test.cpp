@@ -6,6 +6,7 @@
 #include <fstream>
 #include <future>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"

@@ -6,6 +6,7 @@
 
 #include "oracle/dice.h"
 #include "unit/engine/rig.h"
+#include "unit/scratch_folder.h"
 
 namespace yoke {
 namespace {
@@ -332,7 +333,7 @@ TEST(DiskCache, LeavesOtherFilesAloneAndRefusesAFolderThatItCannotHave) {
   const ScratchFolder folder;
   fs::create_directories(folder.path);
   const fs::path notes = folder.path / "notes.kv-page",
-                 partial = folder.path / (digest_of({}) + ".kv-page.1-0.partial");
+                 partial = folder.path / (hex_digest({}) + ".kv-page.1-0.partial");
   for (const fs::path& file : {notes, partial}) std::ofstream(file) << "text";
   DiskRig rig({}, folder);
   rig.scheduler.flush_disk();

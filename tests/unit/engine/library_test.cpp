@@ -1,6 +1,5 @@
 // The public API, with its lone rank on a thread of this process.
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
@@ -8,6 +7,7 @@
 #include <thread>
 
 #include "oracle/failure.h"
+#include "unit/scratch_folder.h"
 #include "yoke/yoke.h"
 
 namespace yoke {
@@ -22,11 +22,11 @@ class Library : public testing::Test {
         "hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "max_position_embeddings": 100000})";
     std::ofstream(folder / "chat_template.jinja") << "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
   }
-  void TearDown() override { std::filesystem::remove_all(folder); }
 
   LanguageModel load() const { return LanguageModel({.model = folder, .random_weights = true, .precise = true}); }
 
-  const std::filesystem::path folder = testing::TempDir() + "yoke-library-" + std::to_string(getpid());
+  const ScratchFolder scratch;
+  const std::filesystem::path folder = scratch.path;
 };
 
 TEST_F(Library, StreamsTheTextThatItReturns) {

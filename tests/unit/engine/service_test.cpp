@@ -11,6 +11,7 @@
 #include "oracle/dice.h"
 #include "oracle/failure.h"
 #include "unit/engine/tokens.h"
+#include "unit/scratch_folder.h"
 
 namespace yoke {
 namespace {

@@ -16,6 +16,8 @@ testing::Matcher<double> near(double expected, double tolerance = 1e-9) {
   return testing::DoubleNear(expected, tolerance * expected);
 }
 
+double on_links(const TimeSpent& time) { return time[Cause::link_latency] + time[Cause::link_bandwidth]; }
+
 TEST(Estimate, MemoryIsThatOfEachRanksWholeProgram) {
   const PlannedJob job{.prompt_tokens = 100, .generated_tokens = 30, .batch = 2};
   for (const std::string& config : tiny_configs()) {
@@ -108,7 +110,7 @@ TEST(Estimate, OverlapHidesTheExchangesOfAllChunksButTheFirst) {
   const Hardware hardware = like_nodes(2, kOnlyComputes, {.cable_bytes_per_s = 1e10});
   const Estimate plain = model.estimated(hardware, {2}, {2048});
   const Estimate hidden = model.estimated(hardware, {2}, {.prompt_tokens = 2048, .overlaps_exchanges = true});
-  EXPECT_THAT(plain.ttft_s - hidden.ttft_s, near(0.75 * plain.prefill.on_links()));
+  EXPECT_THAT(plain.ttft_s - hidden.ttft_s, near(0.75 * on_links(plain.prefill)));
 }
 
 TEST(Estimate, NodesThatHalveTheirStepsHideTheExchangesOfLargeOnes) {
@@ -119,7 +121,7 @@ TEST(Estimate, NodesThatHalveTheirStepsHideTheExchangesOfLargeOnes) {
   const Estimate whole = model.estimated(plain, {2}, {2048});
   EXPECT_EQ(model.estimated(halving, {2}, {2048}).ttft_s, whole.ttft_s);
   halving.nodes[1].halves_steps = true;
-  EXPECT_THAT(whole.ttft_s - model.estimated(halving, {2}, {2048}).ttft_s, near(whole.prefill.on_links()));
+  EXPECT_THAT(whole.ttft_s - model.estimated(halving, {2}, {2048}).ttft_s, near(on_links(whole.prefill)));
   EXPECT_EQ(model.estimated(halving, {2}, {255}).ttft_s, model.estimated(plain, {2}, {255}).ttft_s);
 }
 

@@ -41,9 +41,6 @@ class WatchedWeights final : public WeightSource {
  public:
   explicit WatchedWeights(std::shared_ptr<const WeightSource> source) : source_(std::move(source)) {}
 
-  std::vector<size_t> stored_shape(const std::string& /*name*/) const override { return {}; }
-  bool has_prefix(const std::string& /*prefix*/) const override { return false; }
-  std::vector<std::string> tensors_besides(std::span<const WeightSpec> /*weights*/) const override { return {}; }
   WeightFormat format_of(const WeightSpec& weight) const override { return source_->format_of(weight); }
   MatrixBlock read(const WeightSpec& weight, Range rows, Range columns) const override {
     const std::scoped_lock lock(mutex_);
