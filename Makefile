@@ -93,6 +93,7 @@ format: setup-lint
 bench: configure setup-peer
 	$(CMAKE) --build build --target yoke yoke_ceilings yoke_link_rank
 	$(PYTHON) bench/run.py
+	$(PYTHON) bench/loading.py
 	$(PYTHON) bench/two_nodes.py
 	$(PYTHON) bench/links.py
 	$(PYTHON) bench/shipping.py

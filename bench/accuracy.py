@@ -8,7 +8,7 @@ from pydoc_data.topics import topics
 from typing import TypeAlias
 
 import numpy as np
-from harness import BUILD, run_json
+from harness import YOKE, run_json
 from numpy.typing import NDArray
 
 FORMATS = ["fp8", "affine8", "affine4", "nvfp4", "mxfp4"]
@@ -25,7 +25,7 @@ class Scorer:
         self.passages: list[list[int]] = []
         for topic in TOPICS:
             (folder / "text").write_text(topics[topic], encoding="utf-8")
-            tokens = run_json(BUILD / "yoke", "tokenize", "--json", "--file", folder / "text", *model_flags)["tokens"]
+            tokens = run_json(YOKE, "tokenize", "--json", "--file", folder / "text", *model_flags)["tokens"]
             self.passages.append(tokens[:PASSAGE_TOKENS])
         self.targets = np.concatenate([passage[1:] for passage in self.passages])
 
@@ -34,7 +34,7 @@ class Scorer:
         rows = []
         for passage in self.passages:
             command = ["score", "--json", "--tokens", ",".join(map(str, passage)), "--logits", str(self.logits_path)]
-            run_json(BUILD / "yoke", *command, *self.model_flags, *flags)
+            run_json(YOKE, *command, *self.model_flags, *flags)
             logits = np.load(self.logits_path)[:-1]
             logits -= logits.max(axis=1, keepdims=True)
             rows.append(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
@@ -62,7 +62,7 @@ def main() -> None:
         print("|---|---|---|---|---|")
         converted = Path(folder) / "converted"
         conversion = ["convert", "--json", "--model", model, "--quantize", "nvfp4", "--output", str(converted)]
-        run_json(BUILD / "yoke", *conversion)
+        run_json(YOKE, *conversion)
         # Two nodes also round the sums that cross between them.
         cases = {"original": [], "original, 2 nodes": ["--nodes", "2"]}
         cases |= {name: ["--quantize", name] for name in FORMATS}

@@ -6,18 +6,17 @@ The exit status is 1 if a pause is too long.
 
 import argparse
 import contextlib
-import importlib
 import itertools
 import signal
 import statistics
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "e2e"))
-disturbances, namespaces, nodes = map(importlib.import_module, ["disturbances", "namespaces", "nodes"])
+from harness import shared_with_tests
+
+disturbances, namespaces, nodes = map(shared_with_tests, ["disturbances", "namespaces", "nodes"])
 
 RANKS, DEADLINE_S, MARGIN_S = 4, 5, 3
 FAULTS = {"kill": (signal.SIGKILL, MARGIN_S), "freeze": (signal.SIGSTOP, DEADLINE_S + MARGIN_S)}

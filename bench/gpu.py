@@ -1,4 +1,4 @@
-"""Runs the report's workload on a GPU and prints each figure beside the limit that the card shows in the same run."""
+"""Runs 8,192 prompt tokens and 128 generated on a GPU, and prints each figure beside the card's limit in that run."""
 
 import argparse
 import contextlib

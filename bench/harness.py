@@ -1,14 +1,17 @@
 """Programs that stay loaded and take turns, one trial each, so that a drift of the machine meets them all alike."""
 
+import importlib
 import json
 import statistics
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
+YOKE = BUILD / "yoke"
 THREADS = 2
 SHAPE = ["--model", "qwen3-0.6b", "--random-weights"]
 ONE_NODE = ["--threads", str(THREADS)]
@@ -20,6 +23,13 @@ Json = dict[str, Any]
 DENSE: Json = {"model_type": "qwen3", "dtype": "bfloat16", "vocab_size": 151936, "tie_word_embeddings": True}
 DENSE |= {"num_hidden_layers": 28, "hidden_size": 1024, "intermediate_size": 3072, "rms_norm_eps": 1e-6}
 DENSE |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 40960}
+
+
+def shared_with_tests(module: str) -> Any:
+    """One of the end-to-end tests' helpers, which have no types."""
+    if (folder := str(ROOT / "tests" / "e2e")) not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(module)
 
 
 def run_json(*command: object) -> Any:
@@ -75,7 +85,7 @@ class Paced:
 class Benchmark(Paced):
     """`yoke benchmark`, whose trials are known once it has run them all. `program` may put it on another host."""
 
-    def __init__(self, passes: int, *flags: object, program: Sequence[object] = (BUILD / "yoke",)) -> None:
+    def __init__(self, passes: int, *flags: object, program: Sequence[object] = (YOKE,)) -> None:
         super().__init__(*program, "benchmark", "--json", "--paced", "-n", passes, *flags)
 
     def await_turn(self) -> None:

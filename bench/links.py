@@ -1,21 +1,19 @@
 """Measures all-sums between network namespaces, beside a plain socket and Open MPI. It needs root."""
 
 import argparse
-import importlib
 import os
 import shlex
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "tests" / "e2e"))
-namespaces, link_ranks = importlib.import_module("namespaces"), importlib.import_module("link_ranks")
+from harness import ROOT, shared_with_tests
 
-MPI = HERE.parent / ".deps" / "test"
+namespaces, link_ranks = shared_with_tests("namespaces"), shared_with_tests("link_ranks")
+
+MPI = ROOT / ".deps" / "test"
 SMALL_BYTES, LARGE_BYTES = 16 << 10, 16 << 20
 SMALL_COUNT, SMALL_ROUNDS, LARGE_COUNT, LARGE_MPI_COUNT = 1000, 201, 5, 3
 CABLE_MBIT, MANAGEMENT_MBIT = 250, 20
@@ -49,7 +47,7 @@ class OpenMpi:
     def __init__(self, folder: Path) -> None:
         self.program, self.agent = folder / "mpi_all_sum", folder / "agent"
         library = [f"-I{MPI}/include", f"-L{MPI}/lib", f"-Wl,-rpath,{MPI}/lib", "-lmpi", "-Wl,--allow-shlib-undefined"]
-        subprocess.run(["cc", "-O2", "-o", self.program, HERE / "mpi_all_sum.c", *library], check=True)
+        subprocess.run(["cc", "-O2", "-o", self.program, ROOT / "bench" / "mpi_all_sum.c", *library], check=True)
         self.agent.write_text(AGENT.format(ip=shlex.quote(namespaces.IP)))
         self.agent.chmod(0o755)
 

@@ -5,35 +5,19 @@ The largest case needs 16 GB; --only picks others.
 """
 
 import argparse
-import json
-import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from harness import BUILD, run_json
+from even_checkpoint import MISTRAL, write_checkpoint, write_config
+from harness import YOKE, run_json
 
 MB = 1e6
 CHUNK = 512
 GROWTH_ALLOWED = 8 * MB  # The weights, the buffers and each pool of the cache are rounded up to huge pages of 2 MiB.
 
 # Every layer slides, and has keys wide enough that a cache of the whole long prompt would take 268 MB.
-SLIDING: dict[str, Any] = {
-    "model_type": "mistral",
-    "dtype": "bfloat16",
-    "vocab_size": 256,
-    "num_hidden_layers": 4,
-    "hidden_size": 256,
-    "intermediate_size": 256,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 16,
-    "head_dim": 128,
-    "sliding_window": 256,
-    "max_position_embeddings": 1 << 16,
-}
-# Large enough that a second copy of the weights, or a mapped file, would pass the limit.
-ON_DISK = SLIDING | {"vocab_size": 131072, "hidden_size": 2048, "intermediate_size": 4096, "sliding_window": None}
+SLIDING = MISTRAL | {"vocab_size": 256, "hidden_size": 256, "intermediate_size": 256, "sliding_window": 256}
 # Split six ways, these would be padded by half if they were cut evenly.
 THIN_EXPERTS = SLIDING | {"model_type": "qwen3_moe", "hidden_size": 2048, "moe_intermediate_size": 512}
 THIN_EXPERTS |= {"num_experts": 256, "num_experts_per_tok": 8}
@@ -62,43 +46,13 @@ class Usage:
         return self.peak - self.weights - self.cache
 
 
-def write_config(path: Path, config: dict[str, Any]) -> str:
-    path.write_text(json.dumps(config))
-    return str(path)
-
-
-def write_checkpoint(folder: Path, config: dict[str, Any]) -> str:
-    """A mistral in BF16, with all weights equal."""
-    hidden, middle = config["hidden_size"], config["intermediate_size"]
-    heads = config["num_attention_heads"] * config["head_dim"]
-    shapes = {name: [config["vocab_size"], hidden] for name in ["model.embed_tokens", "lm_head"]}
-    shapes["model.norm"] = [hidden]
-    for index in range(config["num_hidden_layers"]):
-        layer = {f"self_attn.{name}_proj": [heads, hidden] for name in "qkv"}
-        layer |= {f"mlp.{name}_proj": [middle, hidden] for name in ["gate", "up"]}
-        layer |= {"self_attn.o_proj": [hidden, heads], "mlp.down_proj": [hidden, middle]}
-        layer |= {"input_layernorm": [hidden], "post_attention_layernorm": [hidden]}
-        shapes |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
-
-    header, end = {}, 0
-    for name, shape in shapes.items():
-        begin, end = end, end + 2 * math.prod(shape)
-        header[f"{name}.weight"] = {"dtype": "BF16", "shape": shape, "data_offsets": [begin, end]}
-    text, block = json.dumps(header).encode(), b"\x00\x3a" * (1 << 20)
-    with (folder / "model.safetensors").open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for offset in range(0, end, len(block)):
-            file.write(block[: end - offset])
-    write_config(folder / "config.json", config)
-    return str(folder)
-
-
 def random_weights(model: str, *flags: str) -> tuple[str, ...]:
     return ("--model", model, "--random-weights", *flags)
 
 
 def make_cases(folder: Path) -> list[Case]:
-    on_disk = ("--model", write_checkpoint(folder, ON_DISK))
+    # Large enough that a second copy of the weights, or a mapped file, would pass the limit.
+    on_disk = ("--model", write_checkpoint(folder, MISTRAL))
     return [
         Case("qwen3-0.6b, BF16", random_weights("qwen3-0.6b"), (512, 2048)),
         Case("qwen3-0.6b, NVFP4", random_weights("qwen3-0.6b", "--quantize", "nvfp4"), (512, 2048)),
@@ -114,7 +68,7 @@ def make_cases(folder: Path) -> list[Case]:
 
 def measure(case: Case, nodes: int, prompt: int) -> list[Usage]:
     sizes = ["-p", str(prompt), "-g", "2", "-n", "1", "--prefill-step-size", str(CHUNK), "--nodes", str(nodes)]
-    ranks = run_json(BUILD / "yoke", "benchmark", "--json", *case.flags, *sizes)["nodes"]
+    ranks = run_json(YOKE, "benchmark", "--json", *case.flags, *sizes)["nodes"]
     return [Usage(rank["weight_bytes"], rank["cache_bytes"], rank["peak_memory_gb"] * 1e9) for rank in ranks]
 
 

@@ -1,21 +1,16 @@
 """Two hosts on one machine, each with a core of its own. It needs root."""
 
 import contextlib
-import importlib
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import BUILD, ROOT, Json
+from harness import YOKE, Json, shared_with_tests
 
-sys.path.insert(0, str(ROOT / "tests" / "e2e"))
-namespaces = importlib.import_module("namespaces")
-
-YOKE = BUILD / "yoke"
+namespaces = shared_with_tests("namespaces")
 
 
 class Pair:

@@ -48,7 +48,7 @@ LARGE_CASES = [
     ("qwen3.8-27b", replace(LAYERS, flags=("--layers", "0:4"))),
     ("qwen3.8-27b", replace(PREFILL, flags=("--layers", "0:4"))),
     ("mistral-medium-3.5", replace(LAYERS, formats=("FP8",), limit_target=0.75, flags=("--layers", "0:3"))),
-    ("muse-spark-open", replace(LAYERS, formats=("NVFP4",), limit_target=0.75, flags=("--layers", "0:2"))),
+    ("muse-spark-open", replace(LAYERS, formats=("NVFP4",), limit_target=0.75, flags=("--layers", "1:2"))),
 ]
 
 

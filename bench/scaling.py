@@ -19,10 +19,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from harness import BUILD, run_json
+from harness import BUILD, ROOT, YOKE, run_json
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ROOT = Path(__file__).resolve().parents[1]
 FORCED_CALL = {"tool_choice": {"type": "any"}}
 # A child's peak memory begins at its parent's, so the parent must be small.
 MEASURE_A_COMMAND = """
@@ -74,7 +73,7 @@ def tokenize_cost(model: str, text: str) -> Cost:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
-        command = [BUILD / "yoke", "tokenize", "--model", model, "--file", file.name]
+        command = [YOKE, "tokenize", "--model", model, "--file", file.name]
         return Cost(*run_json(sys.executable, "-S", "-c", MEASURE_A_COMMAND, *map(str, command)))
 
 

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
-from harness import BUILD, ONE_NODE, SHAPE, TWO_NODES, run_json
+from harness import ONE_NODE, SHAPE, TWO_NODES, YOKE, print_heading, print_row, ratio_cell, run_json
 
 PROMPT_TOKENS = 16
 STREAMS = 8
@@ -45,20 +45,15 @@ def served_rate(address: str, streams: int, tokens: int) -> float:
 
 def direct_rate(layout: list[str], tokens: int) -> float:
     sizes = ["-p", str(PROMPT_TOKENS), "-g", str(tokens), "-n", "1"]
-    return float(run_json(BUILD / "yoke", "benchmark", "--json", *SHAPE, *layout, *sizes)["generation_tps"])
+    return float(run_json(YOKE, "benchmark", "--json", *SHAPE, *layout, *sizes)["generation_tps"])
 
 
-def print_row(case: str, rates: list[float], against: list[float], target: float) -> None:
-    ratios = [rate / other for rate, other in zip(rates, against, strict=True)]
-    print(
-        f"| {case} | {statistics.median(rates):.1f} | {statistics.median(against):.1f} "
-        f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) | {target} |",
-        flush=True,
-    )
+def print_ratio(case: str, rates: list[float], against: list[float], target: float) -> None:
+    print_row(case, statistics.median(rates), statistics.median(against), ratio_cell(rates, against, target))
 
 
 def measure(name: str, layout: list[str], passes: int, tokens: int) -> None:
-    command = [str(BUILD / "yoke"), "serve", *SHAPE, *layout, "--port", "0", "--log-level", "ERROR"]
+    command = [str(YOKE), "serve", *SHAPE, *layout, "--port", "0", "--log-level", "ERROR"]
     direct, single, several = [], [], []
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -73,8 +68,8 @@ def measure(name: str, layout: list[str], passes: int, tokens: int) -> None:
                 several.append(served_rate(address, STREAMS, tokens))
         finally:
             server.terminate()
-    print_row(f"{name}: {STREAMS} streams against 1", several, single, 3)
-    print_row(f"{name}: 1 stream against `yoke benchmark`", single, direct, 0.97)
+    print_ratio(f"{name}: {STREAMS} streams against 1", several, single, 3)
+    print_ratio(f"{name}: 1 stream against `yoke benchmark`", single, direct, 0.97)
 
 
 def main() -> None:
@@ -83,9 +78,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=48, help="in each stream")
     parser.add_argument("--nodes", type=int, choices=[1, 2], help="only this layout")
     arguments = parser.parse_args()
-    print(
-        "| Through HTTP, qwen3-0.6b shape, BF16 | Tokens/s | Against | Ratio (range) | Target |\n|---|---|---|---|---|"
-    )
+    print_heading("Through HTTP, qwen3-0.6b shape, BF16", "Tokens/s", "Against", "Ratio")
     for nodes, name, layout in [(1, "One node", ONE_NODE), (2, "Two nodes", TWO_NODES)]:
         if arguments.nodes in (None, nodes):
             measure(name, layout, arguments.passes, arguments.tokens)

@@ -4,18 +4,15 @@ The rate is that of the slowest node, from the head's first word about weights t
 them all. The bytes are everything that the busiest node's cable carried to it during the whole command.
 """
 
-import importlib
 import re
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "tests" / "e2e"))
-namespaces, checkpoints = importlib.import_module("namespaces"), importlib.import_module("plain_checkpoint")
+from harness import YOKE, shared_with_tests
 
-YOKE = HERE.parent / "build" / "yoke"
+namespaces, checkpoints = shared_with_tests("namespaces"), shared_with_tests("plain_checkpoint")
+
 CASES = [(2, 1000), (4, 250), (2, None)]  # Nodes, and each cable's cap in Mbit/s.
 RATE_TARGET, BYTES_TARGET = 0.8, 1.1
 MB = 1e6

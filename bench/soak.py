@@ -8,7 +8,6 @@ import argparse
 import collections
 import contextlib
 import http.client
-import importlib
 import json
 import random
 import statistics
@@ -21,8 +20,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "e2e"))
-disturbances, nodes = map(importlib.import_module, ["disturbances", "nodes"])
+from harness import shared_with_tests
+
+disturbances, checkpoints = map(shared_with_tests, ["disturbances", "plain_checkpoint"])
 
 TEMPLATE = "{% for message in messages %}<{{ message.role }}>{{ message.content }}\n{% endfor %}<assistant>"
 PROMPT_LENGTHS, REPLY_LENGTHS = [3, 30, 64, 150, 700], [1, 8, 40, 150]
@@ -167,7 +167,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "template").write_text(TEMPLATE)
-        flags = ["--model", nodes.write_checkpoint(folder / "model"), "--chat-template", folder / "template"]
+        flags = ["--model", checkpoints.write_checkpoint(folder / "model"), "--chat-template", folder / "template"]
         flags += ["--precise", "--threads", 1, "--max-context", 1024]
         with disturbances.Server(*flags) as alone:
             for case in cases:

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Callable, Sequence
 
 from harness import ONE_NODE, SHAPE, Benchmark, print_heading, print_row, ratio_cell, take_turns
-from pair import pair
+from pair import namespaces, pair
 
 ONE_THREAD = ["--threads", "1"]
 TENSOR, PIPELINE = ["--tensor", "--shares", "1,1"], ["--pipeline"]
@@ -43,6 +43,9 @@ def main() -> None:
     parser.add_argument("--passes", type=int, default=3, help="of prefill; decode gets five times as many")
     parser.add_argument("--only", default="", metavar="REGEX")
     arguments = parser.parse_args()
+    if reason := namespaces.why_unavailable():
+        print(f"Two nodes were not measured: {reason}.")
+        return
     few, many, decode = arguments.passes, 5 * arguments.passes, ["-p", 16, "-g", 33]
     cases: dict[str, Callable[[str], object]] = {
         "Tensor decode, BF16": lambda name: compare(name, decode, TENSOR, ONE_NODE, 0.95, many, None),

@@ -14,6 +14,10 @@ def cases_in(report: Path) -> list[ElementTree.Element]:
     return list(ElementTree.parse(report).iter("testcase"))
 
 
+def has_failed(case: ElementTree.Element) -> bool:
+    return case.find("failure") is not None or case.find("error") is not None
+
+
 def reason_to_skip(case: ElementTree.Element) -> str | None:
     skip = case.find("skipped")
     if skip is None:
@@ -33,7 +37,10 @@ def main() -> int:
         for case in cases_in(report):
             name, reason = case.get("name", ""), reason_to_skip(case)
             program = "test_" + name.split("_")[0]
-            if case.find("failure") is not None or case.find("error") is not None:
+            if has_failed(case):
+                own_report = folder / f"{program}.xml"
+                if report.stem == "ctest" and own_report.exists() and any(map(has_failed, cases_in(own_report))):
+                    continue  # Its failed tests are counted, and not the program too.
                 failures.append(f"{report.stem}: {case.get('classname')} {name}")
             elif report.stem == "ctest" and (folder / f"{program}.xml").exists():
                 skipped_programs |= {program: reason} if reason else {}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from paths import REAL_MODEL
 
-pytest.register_assert_rewrite("cli", "reference", "tiny_models")
+pytest.register_assert_rewrite("cli", "hub_mock", "reference", "template_oracle", "tiny_models")
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +41,37 @@ def endless(tmp_path):
     from tiny_models import write_bare_config
 
     return ["--model", write_bare_config(tmp_path / "endless.json"), "--random-weights"]
+
+
+@pytest.fixture
+def key(tmp_path):
+    from nodes import write_key
+
+    return write_key(tmp_path / "key")
+
+
+@pytest.fixture
+def hub():
+    from hub_mock import MockHub, small_model
+
+    with MockHub(small_model()) as server:
+        yield server
+
+
+@pytest.fixture
+def user(hub, tmp_path):
+    from hub_mock import User
+
+    return User(tmp_path / "a home", hub.url)
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A server over a scripted model."""
+    from serving import Scripted
+
+    with Scripted(tmp_path) as served:
+        yield served
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from pathlib import Path
 import anthropic
 import openai
 from paths import DRIVERS, YOKE
+from plain_checkpoint import byte_tokenizer
 from reply_formats import record, source_of
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from cli import HANG_GUARD_S, Run
 
@@ -53,19 +53,14 @@ SMALLEST_BODIES = {
 }
 
 
-def byte_tokenizer():
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(SPECIAL_TOKENS)
-    return tokenizer
+def chat_tokenizer():
+    return byte_tokenizer(SPECIAL_TOKENS)
 
 
 def write_model(folder, template="json", config=DENSE, generation_config=None):
     """For random weights. Each byte is a token."""
     folder.mkdir(exist_ok=True)
-    byte_tokenizer().save(str(folder / "tokenizer.json"))
+    chat_tokenizer().save(str(folder / "tokenizer.json"))
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "chat_template.jinja").write_text(source_of(template))
     # Some checkpoints name a parser that their template contradicts.

@@ -10,7 +10,8 @@ import sys
 from html.parser import HTMLParser
 
 import pytest
-from nodes import CONFIG, Node, write_key
+from nodes import Node, write_key
+from plain_checkpoint import CONFIG
 
 from cli import error_of, json_of, output_of, run
 

@@ -12,7 +12,8 @@ import psutil
 import pytest
 from disturbances import Server, Stream, held, living_children
 from namespaces import MANAGEMENT_DEVICE, Network
-from nodes import Node, write_checkpoint, write_key
+from nodes import Node, write_key
+from plain_checkpoint import write_checkpoint
 
 from cli import HANG_GUARD_S, wait_until
 

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 from namespaces import MANAGEMENT_DEVICE, Network
-from nodes import KEY, SHORT_REPLY, Node, nodes_on, write_checkpoint, write_key
+from nodes import KEY, SHORT_REPLY, Node, nodes_on, write_key
 from paths import YOKE
+from plain_checkpoint import write_checkpoint
 
 from cli import json_of, only_error, output_of
 
@@ -20,11 +21,6 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def expected(model):
     return json_of(*SHORT_REPLY, "--model", model)["tokens"]
-
-
-@pytest.fixture
-def key(tmp_path):
-    return write_key(tmp_path / "key")
 
 
 @pytest.fixture

@@ -3,17 +3,13 @@
 import json
 import re
 
-import pytest
+from control_channel import mock_server
 from namespaces import Network
-from nodes import KEY, SHORT_REPLY, Node, mock_server, nodes_on, write_checkpoint, write_key
+from nodes import KEY, SHORT_REPLY, Node, nodes_on, write_key
 from paths import YOKE
+from plain_checkpoint import write_checkpoint
 
 from cli import error_of, json_of, output_of, run
-
-
-@pytest.fixture
-def key(tmp_path):
-    return write_key(tmp_path / "key")
 
 
 def examine(network, key, *flags):

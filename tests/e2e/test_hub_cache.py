@@ -5,19 +5,12 @@ import socket
 from pathlib import Path
 
 import pytest
+from hub_mock import MODEL, User, blob_name, files_in, index_of, small_model, weights
 from paths import REAL_MODEL
-from test_hub_mock import MODEL, MockHub, User, blob_name, files_in, index_of, small_model, weights
 
 
-@pytest.fixture
-def hub():
-    with MockHub(small_model()) as server:
-        yield server
-
-
-@pytest.fixture
-def user(hub, tmp_path):
-    return User(tmp_path / "a home", hub.url)
+def test_huggingface_hub_takes_the_mock_for_a_real_hub(user):
+    assert files_in(user.python(f"print(hf.snapshot_download('{MODEL}'))")) == small_model()
 
 
 @pytest.fixture

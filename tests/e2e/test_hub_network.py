@@ -12,22 +12,13 @@ import threading
 import time
 
 import pytest
+from hub_mock import MODEL, MockHub, Server, User, blob_name, files_in, index_of, small_model, tunnel_to
 from paths import ROOT
-from test_hub_mock import MODEL, MockHub, Server, User, blob_name, files_in, index_of, small_model, tunnel_to
+
+from cli import wait_until
 
 WEIGHTS = small_model()["model.safetensors"]
 BLOB = blob_name("model.safetensors", WEIGHTS)
-
-
-@pytest.fixture
-def hub():
-    with MockHub(small_model()) as server:
-        yield server
-
-
-@pytest.fixture
-def user(hub, tmp_path):
-    return User(tmp_path / "a home", hub.url)
 
 
 def header_values(server, name):
@@ -37,14 +28,6 @@ def header_values(server, name):
 def leave_partial_blob(user, data):
     (user.repository / "blobs").mkdir(parents=True)
     (user.repository / f"blobs/{BLOB}.incomplete").write_bytes(data)
-
-
-def wait_until(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("the condition never came true")
 
 
 def test_dropped_connections_resume(hub, user):
@@ -57,7 +40,7 @@ def test_a_killed_download_resumes_and_is_not_taken_for_whole(hub, user):
     hub.serve_large = lambda handler, data: (handler.reply_file(data, cut=1000), hub.closing.wait())
     partial = user.repository / f"blobs/{BLOB}.incomplete"
     with user.start_fetch() as process:
-        wait_until(lambda: partial.exists() and partial.stat().st_size == 1000)
+        wait_until(lambda: partial.exists() and partial.stat().st_size == 1000, "the download has begun")
         process.kill()
     assert "it lacks model.safetensors" in user.failure(HF_HUB_OFFLINE="1")
     hub.serve_large = lambda handler, data: handler.reply_file(data)
@@ -221,7 +204,9 @@ def test_concurrent_fetches_download_each_file_once(hub, user):
     release = threading.Event()
     hub.serve_large = lambda handler, data: (release.wait(60), handler.reply_file(data))
     processes = [user.start_fetch() for _ in range(4)]
-    wait_until(lambda: hub.storage.seen and sum("/revision/" in seen.target for seen in hub.seen) == 4)
+    wait_until(
+        lambda: hub.storage.seen and sum("/revision/" in seen.target for seen in hub.seen) == 4, "all have asked"
+    )
     release.set()
     assert [files_in(user.finish(process)) for process in processes] == [small_model()] * 4
     assert sorted(hub.downloads()) == sorted(small_model())

@@ -2,13 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 
 import pytest
 from namespaces import checked, why_unavailable
-from nodes import SHORT_REPLY, write_chat_checkpoint
+from nodes import SHORT_REPLY
 from paths import BUILD, ROOT
+from plain_checkpoint import write_chat_checkpoint
 from serving import PLAIN, Served
 
 from cli import json_of, output_of
@@ -74,6 +76,16 @@ def test_no_library_is_taken_from_the_current_folder(unpacked, tmp_path):
 def test_the_archive_runs_anywhere(unpacked, model):
     has_mlx = any(unpacked.glob("lib/yoke/libmlx*"))
     assert_generates_and_serves(unpacked, ROOT, model, "--tensor", "--transport tcp", *["--device mlx"] * has_mlx)
+
+
+def test_each_bundled_library_comes_with_its_licence(unpacked):
+    packages = {"crypto": "openssl", "ssl": "openssl", "tinfo": "ncurses", "z": "libzlib", "pcre2": "pcre2"}
+    packages |= dict.fromkeys(["ucm", "ucp", "ucs", "uct"], "ucx")
+    packages |= dict.fromkeys(["blas", "lapack", "gfortran", "quadmath"], "mlx")
+    licensed = {text.parent.name for text in unpacked.glob("share/yoke/licences/*/*")}
+    bundled = {re.split("[.-]", library.name)[0][3:] for library in unpacked.glob("lib/yoke/lib*")} - {"yoke"}
+    assert bundled and {"xgrammar", "nlohmann_json"} <= licensed
+    assert [name for name in bundled if not {packages.get(name, name), f"lib{name}"} & licensed] == []
 
 
 def test_the_example_builds_against_the_package(unpacked, model, tmp_path):

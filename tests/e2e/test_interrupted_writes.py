@@ -13,9 +13,10 @@ from pathlib import Path
 
 import pytest
 import safetensors
-from nodes import SHORT_REPLY, Node, write_checkpoint, write_key
+from hub_mock import MODEL, MockHub, User, files_in, small_model, weights
+from nodes import SHORT_REPLY, Node, write_key
 from paths import DRIVERS, YOKE
-from test_hub_mock import MODEL, MockHub, User, files_in, small_model, weights
+from plain_checkpoint import write_checkpoint
 
 from cli import HANG_GUARD_S, json_of, run
 

@@ -14,19 +14,9 @@ import time
 
 import psutil
 import pytest
-from nodes import (
-    ENDLESS_REPLY,
-    KEY,
-    SHORT_REPLY,
-    Node,
-    mock_server,
-    receive,
-    take_text,
-    text,
-    tls_context,
-    write_checkpoint,
-    write_key,
-)
+from control_channel import mock_server, receive, take_text, text, tls_context
+from nodes import ENDLESS_REPLY, KEY, SHORT_REPLY, Node, write_key
+from plain_checkpoint import write_checkpoint
 
 from cli import HANG_GUARD_S, Run, error_of, json_of, only_error, run, wait_until
 
@@ -41,11 +31,6 @@ def expected(model):
     tokens = json_of(*SHORT_REPLY, "--model", model)["tokens"]
     assert len(set(tokens)) > 3
     return tokens
-
-
-@pytest.fixture
-def key(tmp_path):
-    return write_key(tmp_path / "key")
 
 
 @pytest.fixture

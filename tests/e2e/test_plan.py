@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from hub_mock import MODEL, MockHub, User, small_model
 from paths import ROOT, YOKE
 from plain_checkpoint import write_plain_checkpoint
-from test_hub_mock import MODEL, MockHub, User, small_model
 
 from cli import error_of, json_of, output_of
 

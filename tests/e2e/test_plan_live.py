@@ -6,8 +6,9 @@ import re
 
 import pytest
 from namespaces import Network
-from nodes import CONFIG, SHORT_REPLY, Node, nodes_on, write_checkpoint, write_key
+from nodes import SHORT_REPLY, Node, nodes_on
 from paths import ROOT, YOKE
+from plain_checkpoint import CONFIG, write_checkpoint
 
 from cli import error_of, json_of, only_error, output_of, run
 
@@ -26,11 +27,6 @@ def write_bare_config(path, **values):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def key(tmp_path):
-    return write_key(tmp_path / "key")
 
 
 @pytest.fixture

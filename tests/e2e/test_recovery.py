@@ -19,8 +19,9 @@ import psutil
 import pytest
 import test_cuda
 from disturbances import Server, Stream, held, stalled
-from nodes import Node, write_chat_checkpoint, write_checkpoint, write_key
+from nodes import Node, write_key
 from paths import YOKE
+from plain_checkpoint import write_chat_checkpoint, write_checkpoint
 from safetensors.numpy import load_file, save_file
 
 from cli import HANG_GUARD_S, Run, error_of, json_of, output_of, wait_until

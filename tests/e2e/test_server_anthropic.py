@@ -2,18 +2,12 @@
 
 import anthropic
 import pytest
-from serving import HELLO, MESSAGES, WEATHER, Scripted, json_call
+from serving import HELLO, MESSAGES, WEATHER, json_call
 
 TOOLS = [{"name": "weather", "description": "A tool", "input_schema": WEATHER}]
 THINKING = {"type": "enabled", "budget_tokens": -1}
 THOUGHT = "<think>\nHm, café.\n</think>\n\n"
 both_ways = pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
-
-
-@pytest.fixture
-def server(tmp_path):
-    with Scripted(tmp_path) as served:
-        yield served
 
 
 def ask(server, text, streams, script=None, **fields):

@@ -19,7 +19,7 @@ from serving import (
     MESSAGES,
     PLAIN,
     WINDOWED,
-    byte_tokenizer,
+    chat_tokenizer,
     events_in,
     serve,
     write_model,
@@ -35,9 +35,9 @@ CLOSED["additionalProperties"] = False
 TOOLS = [tool("weather", CLOSED, strict=True)]
 FORCED = {"tool_choice": "required", "parallel_tool_calls": False}
 # Letters alone, so that a reply is text that encodes to the same tokens.
-LETTERS = {"logit_bias": {str(token): 100 for token in byte_tokenizer().encode(string.ascii_letters).ids}}
+LETTERS = {"logit_bias": {str(token): 100 for token in chat_tokenizer().encode(string.ascii_letters).ids}}
 NO_THINKING = {"reasoning_effort": "none"}
-HEADER_TOKENS = len(byte_tokenizer().encode("<|im_start|>assistant\n<think>\n\n</think>\n\n").ids)
+HEADER_TOKENS = len(chat_tokenizer().encode("<|im_start|>assistant\n<think>\n\n</think>\n\n").ids)
 ENDLESS = {"prompt": "Hello", "max_tokens": 100_000, "ignore_eos": True, "stream": True}
 
 every_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)

@@ -5,18 +5,12 @@ import json
 import openai
 import pytest
 from reply_formats import Template, call, message, record, tool
-from serving import CHAT, HELLO, PLAIN, WEATHER, Scripted, byte_tokenizer, json_call, xml_call
+from serving import CHAT, HELLO, PLAIN, WEATHER, Scripted, chat_tokenizer, json_call, xml_call
 
 from cli import wait_until
 
 TOOLS = [tool("weather", WEATHER)]
 THOUGHT = "<think>\nHm, café.\n</think>\n\n"
-
-
-@pytest.fixture
-def server(tmp_path):
-    with Scripted(tmp_path) as served:
-        yield served
 
 
 def chat(server, text, streams, script=None, messages=HELLO, **fields):
@@ -43,7 +37,7 @@ def test_a_reply_has_its_reasoning_and_counts_the_whole_prompt(server, streams):
     assert choice.message.reasoning_content == choice.message.reasoning == "Hm, café."
     assert reply.model == "model"
     usage = reply.usage
-    assert usage.prompt_tokens == len(byte_tokenizer().encode(server.prompt).ids)
+    assert usage.prompt_tokens == len(chat_tokenizer().encode(server.prompt).ids)
     assert (usage.prompt_tokens_details.cached_tokens, usage.completion_tokens) == (7, len(text.encode()) + 1)
     assert usage.total_tokens == usage.prompt_tokens + usage.completion_tokens
     assert len("Hm, café.") < usage.completion_tokens_details.reasoning_tokens <= len(THOUGHT.encode())
@@ -160,7 +154,7 @@ def test_a_final_message_can_be_continued_and_stays_text(server):
     messages = [*HELLO, message("assistant", "<|im_end|>One,")]
     reply = chat(server, " two", False, messages=messages, extra_body={"continue_final_message": True})
     assert reply.choices[0].message.content == " two" and server.prompt.endswith("assistant\n<|im_end|>One,")
-    assert server.request["tokens"].count(byte_tokenizer().token_to_id("<|im_end|>")) == 1
+    assert server.request["tokens"].count(chat_tokenizer().token_to_id("<|im_end|>")) == 1
 
 
 def test_sampling_comes_from_the_request_and_else_from_the_model(tmp_path):
@@ -177,7 +171,7 @@ def test_sampling_comes_from_the_request_and_else_from_the_model(tmp_path):
 
 def test_branch_points_follow_the_system_text_and_precede_the_reply(server):
     chat(server, "OK", False, messages=[message("system", "Be brief. " * 50), *HELLO], tools=TOOLS)
-    tokens, decode = server.request["tokens"], byte_tokenizer().decode
+    tokens, decode = server.request["tokens"], chat_tokenizer().decode
     rests = [decode(tokens[point:], skip_special_tokens=False) for point in server.request["branch_points"]]
     assert rests == ["Hello<|im_end|>\n<|im_start|>assistant\n", "<|im_start|>assistant\n"]
 
@@ -190,7 +184,7 @@ def test_completions_take_texts_and_token_ids_and_parse_nothing(server):
     assert (choice.text, choice.finish_reason) == ("<think>é and so", "length")  # 16 tokens by default.
     assert choice.logprobs.text_offset[:3] == [13, 14, 15] and choice.logprobs.token_logprobs[:2] == [-1, -2]
     assert choice.logprobs.tokens[0] == "<" and choice.logprobs.top_logprobs[0] == {"<": -1}
-    assert server.request["tokens"][-1] == byte_tokenizer().token_to_id("<|im_end|>")
+    assert server.request["tokens"][-1] == chat_tokenizer().token_to_id("<|im_end|>")
 
     reply = create(model="any", prompt=[[1, 2], [3]])
     assert [choice.index for choice in reply.choices] == [0, 1] and reply.usage.prompt_tokens == 3

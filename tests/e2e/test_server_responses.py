@@ -4,7 +4,7 @@ import json
 
 import openai
 import pytest
-from serving import RESPONSES, WEATHER, Scripted, json_call
+from serving import RESPONSES, WEATHER, json_call
 
 FUNCTION = {"type": "function", "name": "weather", "parameters": WEATHER, "strict": False}
 PATCHER = {
@@ -16,12 +16,6 @@ PATCHER = {
 QUESTION = {"role": "user", "content": "Hello"}
 THOUGHT = "<think>\nHm, café.\n</think>\n\n"
 both_ways = pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
-
-
-@pytest.fixture
-def server(tmp_path):
-    with Scripted(tmp_path) as served:
-        yield served
 
 
 def respond(server, text, streams, items="Hello", /, **fields):

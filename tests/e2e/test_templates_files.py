@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from test_templates import load_oracle, make_checkpoint, message, render_with_oracle, run_driver, tool
+from template_oracle import load_oracle, make_checkpoint, message, render_with_oracle, run_driver, tool
 
 SHOW = "{{ bos_token }} {{ eos_token }} {{ pad_token }} {{ image_token }} {{ add_bos_token }}"
 REQUEST = {"messages": [message("user", "Hi")]}

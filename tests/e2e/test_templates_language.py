@@ -5,7 +5,7 @@ import random
 import struct
 
 import pytest
-from test_templates import load_oracle, make_checkpoint, message, render_with_oracle, run_driver
+from template_oracle import load_oracle, make_checkpoint, message, render_with_oracle, run_driver
 
 VARIABLES = {
     "s": " Héllo, wörld 🌍 ",

@@ -9,8 +9,8 @@ import subprocess
 import termios
 
 import pytest
-from nodes import write_chat_checkpoint
 from paths import YOKE
+from plain_checkpoint import write_chat_checkpoint
 
 from cli import HANG_GUARD_S, error_of, output_of, wait_until
 

@@ -1,4 +1,4 @@
-"""A model hub on loopback for the hub tests, and a check that huggingface_hub takes it for a real one."""
+"""A model hub on loopback, and a user of it."""
 
 import contextlib
 import hashlib
@@ -240,9 +240,3 @@ class User:
     def python(self, code, **settings):
         script = f"import huggingface_hub as hf\n{code}"
         return self.finish(self.start(sys.executable, "-c", script, **settings))
-
-
-def test_huggingface_hub_downloads_from_the_mock(tmp_path):
-    with MockHub(small_model()) as hub:
-        snapshot = User(tmp_path, hub.url).python(f"print(hf.snapshot_download('{MODEL}'))")
-    assert files_in(snapshot) == small_model()
