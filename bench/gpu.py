@@ -45,11 +45,11 @@ def print_case(case: Case, build: Path, memory_gb: float, trials: int) -> None:
     model = ["--model", case.model, "--random-weights", "--device", "cuda", *case.flags]
     run = run_json(build / "yoke", "benchmark", *model, *sizes, "--json")
     share = run["generation_tps"] * run["bytes_per_token"] / limits["read_bytes_per_s"]
-    hand_offs = run.get("hand_offs")
+    hand_offs, target = run.get("hand_offs"), f"{case.decode_target:.0%}"
     print_row(
         case.label + (f", share of {share_of}" if share_of > 1 else ""),
         run["generation_tps"],
-        f"{share:.1%} ({case.decode_target:.0%})",
+        f"{share:.1%} ({target if share >= case.decode_target else f'**missed {target}**'})",
         f"{run['ttft_s']:.3f}",
         f"{run['ttft_s'] / limits['products_s']:.2f} ({case.prefill_target})" if case.prefill_target else "",
         "{per_step} of {decode_us_each:.1f} us; {prefill_s:.2f} s".format(**hand_offs) if hand_offs else "",

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -19,10 +20,15 @@ TWO_NODES = ["--nodes", "2", "--threads", "1", "--tensor", "--transport", "tcp"]
 
 Json = dict[str, Any]
 
-# The config of SHAPE, for the peer, which has no built-in ones.
-DENSE: Json = {"model_type": "qwen3", "dtype": "bfloat16", "vocab_size": 151936, "tie_word_embeddings": True}
-DENSE |= {"num_hidden_layers": 28, "hidden_size": 1024, "intermediate_size": 3072, "rms_norm_eps": 1e-6}
-DENSE |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 40960}
+
+def builtin_shape(model_type: str) -> Json:
+    """The config of the program's shape of that type, to change or to give to the peer."""
+    source = (ROOT / "src" / "checkpoint" / "builtin_shapes.cpp").read_text()
+    configs: list[Json] = [json.loads(text) for text in re.findall(r'R"\((.*?)\)"', source, re.DOTALL)]
+    return next(config for config in configs if config["model_type"] == model_type)
+
+
+DENSE = builtin_shape("qwen3")
 
 
 def shared_with_tests(module: str) -> Any:

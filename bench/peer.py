@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / ".deps" / "peer"))
 np, gguf, llama = map(importlib.import_module, ["numpy", "gguf", "llama_cpp"])
 
 POOL_VALUES = 1 << 20
-CPU_CHUNKS, GPU_CHUNKS = (512,), (512, 2048, 8192)  # Tokens of a prompt at once. The fastest is kept.
+GPU_CHUNKS = (512, 2048, 8192)  # Tokens of a prompt at once. The fastest is kept.
 
 
 def library(name: str) -> ctypes.CDLL:
@@ -89,6 +89,14 @@ def write_model(path: Path, config: dict[str, Any], format_name: str) -> None:
     writer.close()
 
 
+def drop_blas() -> None:
+    """Where it is compiled in, llama.cpp would use it for every large product."""
+    ggml = library("ggml")
+    ggml.ggml_backend_reg_by_name.restype = ctypes.c_void_p
+    if blas := ggml.ggml_backend_reg_by_name(b"BLAS"):
+        ggml.ggml_backend_unload(ctypes.c_void_p(blas))
+
+
 def load_model(path: Path, on_gpu: bool) -> Any:
     llama.llama_backend_init()
     if on_gpu:
@@ -103,11 +111,14 @@ def load_model(path: Path, on_gpu: bool) -> Any:
 
 
 class Peer:
-    def __init__(self, model: Any, tokens: int, chunk: int, threads: int, flash_attention: bool) -> None:
+    def __init__(self, model: Any, tokens: int, chunk: int, arguments: argparse.Namespace) -> None:
         settings = llama.llama_context_default_params()
         settings.n_ctx, settings.n_batch, settings.n_ubatch = tokens, chunk, chunk
-        settings.n_threads = settings.n_threads_batch = threads
-        settings.flash_attn_type = int(flash_attention)
+        settings.n_threads = settings.n_threads_batch = arguments.threads
+        settings.flash_attn_type = int(arguments.flash_attention)
+        settings.op_offload = arguments.gpu
+        if arguments.q8_cache:
+            settings.type_k = settings.type_v = llama.GGML_TYPE_Q8_0
         self.context = llama.llama_init_from_model(model, settings)
         if not self.context:
             raise SystemExit("llama.cpp could not make a context")
@@ -138,18 +149,23 @@ def main() -> None:
     parser.add_argument("generated", type=int, help="1 times the prompt, and more the tokens after it")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--flash-attention", action="store_true")
+    parser.add_argument("--q8-cache", action="store_true", help="8-bit keys and values")
+    parser.add_argument("--small-chunks", action="store_true", help="128 tokens of a prompt at once, and not 512")
+    parser.add_argument("--blas", action="store_true", help="if it was built with one")
     parser.add_argument("--gpu", action="store_true", help="and time the prompt in every trial")
     arguments = parser.parse_args()
     prompt, steps = arguments.prompt, arguments.generated - 1
     llama.llama_log_set(silence := llama.llama_log_callback(lambda *_: None), None)
+    if not arguments.blas:
+        drop_blas()
     with tempfile.NamedTemporaryFile() as file:
         write_model(Path(file.name), json.loads(arguments.config.read_text()), arguments.format)
         model = load_model(Path(file.name), arguments.gpu)
     features = llama.llama_print_system_info().decode()
     if "AVX2 = 1" not in features and "NEON = 1" not in features:
         raise SystemExit(f"llama.cpp was built without AVX2: {features}")
-    chunks = GPU_CHUNKS if arguments.gpu else CPU_CHUNKS
-    peers = [Peer(model, prompt + steps, chunk, arguments.threads, arguments.flash_attention) for chunk in chunks]
+    chunks = GPU_CHUNKS if arguments.gpu else (128 if arguments.small_chunks else 512,)
+    peers = [Peer(model, prompt + steps, chunk, arguments) for chunk in chunks]
     peer = max(peers, key=lambda each: max(each.prompt_rate(prompt) for _ in peers))
     peer.rate(prompt, steps, 1)
     print(json.dumps({"features": features, "version": llama.__version__, "chunk": peer.chunk}), flush=True)

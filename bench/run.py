@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import operator
 import re
 import statistics
 import sys
@@ -10,7 +11,21 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness import BUILD, DENSE, ONE_NODE, ROOT, THREADS, Benchmark, Paced, print_heading, print_row, ratio_cell
+from harness import (
+    BUILD,
+    DENSE,
+    ONE_NODE,
+    ROOT,
+    THREADS,
+    Benchmark,
+    Json,
+    Paced,
+    builtin_shape,
+    print_heading,
+    print_row,
+    ratio_cell,
+    take_turns,
+)
 
 # 1.5B parameters, of which a token uses 0.3B.
 EXPERTS = DENSE | {"model_type": "qwen3_moe", "num_hidden_layers": 16, "num_key_value_heads": 4}
@@ -39,45 +54,65 @@ CASES = [
     DECODE,
     replace(DECODE, formats=("fp8", "affine8"), peer_formats=("Q8_0",), limit_target=0.75),
     Case("Decode", ("nvfp4", "mxfp4", "affine4"), FOUR_BITS, 16, 33, 0.75, 1.6),
-    Case("Decode after 8,192", ("nvfp4",), ("Q4_0",), 8192, 17, 0.75, 1.8),
+    Case("Decode after 8,192", ("nvfp4",), FOUR_BITS, 8192, 17, 0.75, 1.8),
     replace(PREFILL, peer_formats=("BF16",), peer_target=1.5),
     Case("Prefill", ("nvfp4", "mxfp4", "affine4"), FOUR_BITS, 512, 1, None, 1.6),
 ]
 LAYERS = Case("Decode", ("BF16",), (), 16, 9, 0.88)
+MUSE_LAYERS = replace(LAYERS, formats=("NVFP4",), limit_target=0.75, flags=("--layers", "2:4"))
 LARGE_CASES = [
-    ("qwen3.8-27b", replace(LAYERS, flags=("--layers", "0:4"))),
-    ("qwen3.8-27b", replace(PREFILL, flags=("--layers", "0:4"))),
-    ("mistral-medium-3.5", replace(LAYERS, formats=("FP8",), limit_target=0.75, flags=("--layers", "0:3"))),
-    ("muse-spark-open", replace(LAYERS, formats=("NVFP4",), limit_target=0.75, flags=("--layers", "1:2"))),
+    ("Qwen 3.8 27B", "qwen3_5", replace(LAYERS, flags=("--layers", "0:4"))),
+    ("Qwen 3.8 27B", "qwen3_5", replace(PREFILL, flags=("--layers", "0:4"))),
+    ("Mistral Medium", "mistral3", replace(LAYERS, formats=("FP8",), limit_target=0.75, flags=("--layers", "0:3"))),
+    ("Muse Spark", "muse_spark", MUSE_LAYERS),
 ]
 
 
-def start_peer(config: Path, case: Case, format_name: str, flash_attention: bool) -> Paced:
-    flags = [config, format_name, case.prompt, case.generated, "--threads", THREADS]
-    flags += ["--flash-attention"] if flash_attention else []
-    return Paced(sys.executable, ROOT / "bench" / "peer.py", *flags)
+def without_vocabulary(config: Json) -> Json:
+    """Beside a few layers, the real output matrix would be most of what a token reads."""
+    return config | {"text_config": config["text_config"] | {"vocab_size": 1024}}
 
 
-def fastest_peer(stack: contextlib.ExitStack, config: Path, case: Case) -> tuple[str, Paced]:
-    """Each setting challenges the best so far, in turns: the formats, and then the other way of attending."""
+@dataclass(frozen=True)
+class PeerSetting:
+    format_name: str
+    flags: tuple[str, ...] = ("--flash-attention",)
 
-    def better(best: tuple[str, bool, Paced] | None, name: str, flash: bool) -> tuple[str, bool, Paced]:
-        new = name, flash, stack.enter_context(start_peer(config, case, name, flash))
-        if best is None:
-            return new
-        for peer in [best[2], new[2]] * 2:
-            peer.take_turn()
-        loser, winner = sorted([best, new], key=lambda each: max(each[2].figures(case.rate)))
-        loser[2].close()
-        winner[2].trials.clear()
-        return winner
+    def start(self, config: Path, case: Case) -> Paced:
+        sizes = [case.prompt, case.generated, "--threads", THREADS]
+        return Paced(sys.executable, ROOT / "bench" / "peer.py", config, self.format_name, *sizes, *self.flags)
 
-    best = None
-    for name in case.peer_formats:
-        best = better(best, name, case.generated == 1)
-    assert best is not None
-    name, flash, peer = better(best, best[0], not best[1])
-    return name + (", flash" if flash else ""), peer
+    def __str__(self) -> str:
+        return ", ".join([self.format_name, *(flag.removeprefix("--") for flag in self.flags)])
+
+
+def fastest(settings: list[PeerSetting], config: Path, case: Case) -> PeerSetting:
+    """Each setting challenges the best so far, in turns."""
+    if len(settings) == 1:
+        return settings[0]
+    with contextlib.ExitStack() as stack:
+        best = settings[0], stack.enter_context(settings[0].start(config, case))
+        for setting in settings[1:]:
+            new = setting, stack.enter_context(setting.start(config, case))
+            take_turns(3 if case.generated == 1 else 5, [best[1], new[1]])
+            ratios = map(operator.truediv, new[1].figures(case.rate), best[1].figures(case.rate))
+            loser, best = (best, new) if statistics.median(ratios) > 1 else (new, best)
+            loser[1].close()
+            best[1].trials.clear()
+    return best[0]
+
+
+def fastest_peer(config: Path, case: Case) -> PeerSetting:
+    """The format is chosen on a short prompt, and the rest on one of up to 2,048 tokens."""
+    short = replace(case, prompt=128 if case.generated == 1 else 16)
+    name = fastest([PeerSetting(name) for name in case.peer_formats], config, short).format_name
+    ways: list[tuple[str, ...]] = [("--flash-attention",), ()]
+    if case.generated > 1:
+        ways += [("--flash-attention", "--q8-cache")] if case.prompt > 512 else []
+    else:
+        # Its 4-bit formats have kernels of their own, which BLAS never replaces.
+        ways += [("--flash-attention", "--blas" if name == "BF16" else "--small-chunks")]
+    return fastest([PeerSetting(name, way) for way in ways], config, replace(case, prompt=min(case.prompt, 2048)))
 
 
 def limit_cell(case: Case, run: Benchmark, ceilings: Paced) -> str:
@@ -98,18 +133,19 @@ def limit_cell(case: Case, run: Benchmark, ceilings: Paced) -> str:
     return cell + (f"; {ratio_cell(flops, limits('bf16_dot_flops'), None)} of BF16 dot" if has_dot else "")
 
 
-def measure(label: str, model: Path | str, case: Case, ceilings: Paced, passes: int) -> None:
+def measure(label: str, model: Path, case: Case, ceilings: Paced, passes: int) -> None:
     flags = ["--model", model, "--random-weights", *ONE_NODE, "-p", case.prompt, "-g", case.generated, *case.flags]
     flags += ["--reuse-prompt"] if case.generated > 1 and case.prompt > 512 else []
     with contextlib.ExitStack() as stack:
-        peers = [fastest_peer(stack, Path(model), case)] if case.peer_formats else []
+        settings = [fastest_peer(model, case)] if case.peer_formats else []
+        peers = [(setting, stack.enter_context(setting.start(model, case))) for setting in settings]
         runs = [
             stack.enter_context(Benchmark(passes, *flags, *(["--quantize", name] if name.islower() else [])))
             for name in case.formats
         ]
         ceilings.trials.clear()
-        for program in [ceilings, *runs, *(peer for _, peer in peers)] * passes + [ceilings]:
-            program.take_turn()
+        take_turns(passes, [ceilings, *runs, *(peer for _, peer in peers)])
+        ceilings.take_turn()
     for name, run in zip(case.formats, runs, strict=True):
         rates, against = run.figures(case.rate), ["", ""]
         for setting, peer in peers:
@@ -120,21 +156,23 @@ def measure(label: str, model: Path | str, case: Case, ceilings: Paced, passes: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--passes", type=int, default=7)
+    parser.add_argument("--passes", type=int, default=7, help="of decode; prefill has three")
     parser.add_argument("--only", default="", metavar="REGEX", help="of rows such as 'Dense Decode, fp8'")
     parser.add_argument("--no-peer", action="store_true")
     arguments = parser.parse_args()
     print_heading("Model", "Case", "Tokens/s", "Against the limit", "llama.cpp", "Against it")
     with tempfile.TemporaryDirectory() as folder, Paced(BUILD / "yoke_ceilings", THREADS) as ceilings:
-        cases: list[tuple[str, Path | str, Case]] = []
-        for label, config in {"Dense": DENSE, "Experts": EXPERTS}.items():
-            (path := Path(folder) / f"{label}.json").write_text(json.dumps(config))
-            cases += [(label, path, replace(case, peer_formats=()) if arguments.no_peer else case) for case in CASES]
-        cases += [(f"{model}, layers {case.flags[1]}", model, case) for model, case in LARGE_CASES]
-        for label, model, case in cases:
+        cases = [(label, config, case) for label, config in [("Dense", DENSE), ("Experts", EXPERTS)] for case in CASES]
+        cases += [
+            (f"{name}, layers {case.flags[1]}", without_vocabulary(builtin_shape(model_type)), case)
+            for name, model_type, case in LARGE_CASES
+        ]
+        for label, config, case in cases:
             formats = tuple(name for name in case.formats if re.search(arguments.only, f"{label} {case.name}, {name}"))
             if formats:
-                measure(label, model, replace(case, formats=formats), ceilings, arguments.passes)
+                (model := Path(folder) / "config.json").write_text(json.dumps(config))
+                chosen = replace(case, formats=formats, peer_formats=() if arguments.no_peer else case.peer_formats)
+                measure(label, model, chosen, ceilings, 3 if case.generated == 1 else arguments.passes)
 
 
 if __name__ == "__main__":

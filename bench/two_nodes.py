@@ -33,7 +33,9 @@ def tensor_prefill(passes: int) -> None:
     job = ["-p", 2048, "-g", 1]
     free = compare("Tensor prefill of 2,048", job, TENSOR, ONE_THREAD, 1.85, passes, None)
     prefill = free.result["nodes"][0]["prefill"]
-    mbit = round(8 * prefill["bytes_sent"] / (prefill["computing_s"] / 2) / 1e6)
+    # While the link idles, its cap saves up a burst, which the next exchange gets for nothing.
+    paid_bytes = prefill["bytes_sent"] - prefill["exchanges"] * namespaces.BURST_BYTES
+    mbit = round(8 * paid_bytes / (prefill["computing_s"] / 2) / 1e6)
     case = f"The same at {mbit} Mbit/s, where exchanges take half the time of computing"
     compare(case, job, TENSOR, ONE_THREAD, 1.7, passes, mbit)
 

@@ -15,6 +15,7 @@ else
 fi
 # Only the source archive holds XGrammar's C++ library.
 readonly xgrammar_requirement="xgrammar==0.2.9 --hash=sha256:87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90"
+readonly mkl_headers_requirement=mkl-include==2026.1.0
 
 die() {
   echo "error: $*" >&2
@@ -152,7 +153,13 @@ install_xgrammar() {
 
 install_peer() {
   [[ -x .deps/test/bin/python ]] || die "found no Python in .deps/test. Run 'scripts/setup.sh test' first."
-  CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF ${CMAKE_ARGS:-}" run_pip .deps/test/bin/python install --quiet \
+  local blas= mkl=$PWD/.deps/test/lib/libmkl_rt.so
+  # Without a BF16 dot product, its fastest prefill is through BLAS. PyTorch has brought MKL, but not its headers.
+  if [[ -f $mkl ]]; then
+    pip_install .deps/test/bin/python --no-deps --prefix "$scratch/mkl" "$mkl_headers_requirement"
+    blas="-DGGML_BLAS=ON -DGGML_BLAS_VENDOR=Intel10_64_dyn -DCMAKE_LIBRARY_PATH=${mkl%/*} -DBLAS_INCLUDE_DIRS=$scratch/mkl/include"
+  fi
+  CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF $blas ${CMAKE_ARGS:-}" run_pip .deps/test/bin/python install --quiet \
     --no-cache-dir --no-binary llama-cpp-python --target "$prefix" --requirement "$pip_file"
 }
 

@@ -8,6 +8,28 @@ from paths import REAL_MODEL
 
 pytest.register_assert_rewrite("cli", "hub_mock", "reference", "template_oracle", "tiny_models")
 
+# MLX's build for processors takes seconds for each case of these, so all but the first are marked slow.
+SLOW_ON_MLX = {
+    "test_a_batch_gives_what_each_request_gives_alone",
+    "test_conversations_that_outgrow_a_small_memory_take_turns_and_are_then_refused",
+    "test_each_of_ten_agent_turns_computes_only_what_is_new_and_equals_a_cold_run",
+    "test_each_turn_of_a_chat_equals_a_cold_run",
+    "test_greedy_replies_are_those_of_transformers",
+    "test_greedy_tokens",
+    "test_structured_output_and_forced_calls_validate_in_every_api",
+    "test_the_fast_path_stays_close",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.originalname in SLOW_ON_MLX and "mlx" in item.nodeid:
+            if item.originalname in seen:
+                item.add_marker(pytest.mark.slow)
+            seen.add(item.originalname)
+
 
 @pytest.fixture(scope="session")
 def real():

@@ -26,6 +26,7 @@ HANG_GUARD_S = 120
 SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 IP, TC = (shutil.which(name, path=SEARCH_PATH) for name in ("ip", "tc"))
 MANAGEMENT_DEVICE = "lan0"
+BURST_BYTES = 128 << 10  # What a capped cable lets through at once.
 
 
 def why_unavailable():
@@ -145,7 +146,7 @@ class Network:
 
     def cap(self, host, device, rate_mbit):
         """Limits what a host sends through a device."""
-        limit = f"qdisc replace dev {device} root tbf rate {rate_mbit}mbit burst 128kb latency 50ms"
+        limit = f"qdisc replace dev {device} root tbf rate {rate_mbit}mbit burst {BURST_BYTES} latency 50ms"
         checked(TC, "-n", self.name(host), *limit.split())
 
     def counters(self, host, device):

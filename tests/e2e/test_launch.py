@@ -16,7 +16,7 @@ from plain_checkpoint import write_plain_checkpoint
 from cli import HANG_GUARD_S, Run, error_of, json_of, output_of, run, wait_until
 
 MPIRUN = shutil.which("mpirun", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-ENDLESS = ["--max-tokens", 16000]
+ENDLESS = ["--max-tokens", 16000, "--speculate", "off"]  # Random weights loop, so guessing would soon be done.
 
 
 @pytest.fixture(scope="module")

@@ -133,6 +133,7 @@ def test_the_server_command_of_apples_report_listens_on_the_first_host(hosts, ja
 
 def start_endless(hosts, generate, *flags):
     command = [YOKE, "launch", "--hosts", "host0,host1,host2", *flags, "--", *generate, "--max-tokens", 16000]
+    command += ["--speculate", "off"]  # Random weights loop, so guessing would soon be done.
     launcher = hosts.network.start(LAPTOP, *command, env=hosts.environment)
     assert launcher.stdout.read(1), launcher.stderr.read()
     return launcher

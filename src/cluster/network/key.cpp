@@ -51,6 +51,7 @@ ClusterKey ClusterKey::from_file(fs::path path) {
   std::error_code ignored;
   if (path.empty()) {
     path = default_config_folder() / "key";
+    if (!path.is_absolute()) fail("there is no home folder for the default key; name one with --key-file");
     if (!fs::exists(path, ignored)) make_key_file(path);
   }
   const fs::file_status status = fs::status(path, ignored);

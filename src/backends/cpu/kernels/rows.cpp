@@ -33,10 +33,11 @@ HWY_INLINE Floats softmax_exponential(Floats x) {
   constexpr float kLn2High = 355.0F / 512, kLn2Low = std::numbers::ln2 - kLn2High;  // n * kLn2High is exact.
   const Floats r = hn::NegMulAdd(n, hn::Set(kFloats, kLn2Low), hn::NegMulAdd(n, hn::Set(kFloats, kLn2High), x));
   constexpr std::array kTerms = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
-  Floats series = hn::Set(kFloats, 1.0F / 720);  // Taylor's, which is then within 2e-7.
+  Floats series = hn::Set(kFloats, 1.0F / 720);  // Taylor's, which is then within 3e-7.
   UNROLLED(i, kTerms.size()) series = hn::MulAdd(series, r, hn::Set(kFloats, kTerms[i]));
   const Floats power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, anchored)));
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -87)), hn::Mul(series, power));
+  // Only absurd scores leave x far above 0. With a weight of zero for the largest, the output is NaN.
+  return hn::IfThenZeroElse(hn::Gt(hn::Abs(x), hn::Set(kFloats, 87)), hn::Mul(series, power));
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {
