@@ -18,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / ".deps" / "peer"))
 np, gguf, llama = map(importlib.import_module, ["numpy", "gguf", "llama_cpp"])
 
 POOL_VALUES = 1 << 20
+SPIN_S = 0.3  # Idle OpenMP threads spin for 0.2 s, which would slow whatever has the next turn.
 GPU_CHUNKS = (512, 2048, 8192)  # Tokens of a prompt at once. The fastest is kept.
 
 
@@ -168,10 +169,12 @@ def main() -> None:
     peers = [Peer(model, prompt + steps, chunk, arguments) for chunk in chunks]
     peer = max(peers, key=lambda each: max(each.prompt_rate(prompt) for _ in peers))
     peer.rate(prompt, steps, 1)
+    time.sleep(SPIN_S)
     print(json.dumps({"features": features, "version": llama.__version__, "chunk": peer.chunk}), flush=True)
     for _ in sys.stdin:
         trial = {"prompt_tps": peer.prompt_rate(prompt)} if arguments.gpu or not steps else {}
         trial |= {"generation_tps": peer.rate(prompt, steps, 1)} if steps else {}
+        time.sleep(SPIN_S)
         print(json.dumps(trial), flush=True)
     del silence
 

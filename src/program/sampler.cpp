@@ -80,10 +80,14 @@ class Draw {
 void select_best(std::span<const float> logits, size_t first_token, std::span<Candidate> best) {
   std::ranges::fill(best, kNone);  // A heap with the worst on top.
   float worst = -kInfinity;
+  constexpr size_t kRun = 32;
   for (size_t i = 0; i < logits.size(); ++i) {
-    if (logits[i] <= worst) [[likely]] {
-      continue;
+    // Few runs hold a better logit, and a count without branches vectorises.
+    for (int better = 0; i % kRun == 0 && i + kRun < logits.size(); i += kRun) {
+      for (size_t j = 0; j < kRun; ++j) better += logits[i + j] <= worst ? 0 : 1;
+      if (better != 0) break;
     }
+    if (logits[i] <= worst) continue;
     std::ranges::pop_heap(best, is_better);
     best.back() = is_faulty(logits[i]) ? kFault : Candidate{logits[i], static_cast<TokenId>(first_token + i)};
     std::ranges::push_heap(best, is_better);

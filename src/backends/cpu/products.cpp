@@ -136,17 +136,26 @@ void Multiplier::run_streaming(std::span<const ProductJob> jobs, const Worker& w
   const size_t threads = worker.pool.size();
   for (size_t i = 0; i < std::min(threads, kMostShares); ++i) {
     const size_t owner = (worker.index + i) % threads;
-    size_t claimed = worker.pool.claim_from(owner), before = 0;
+    size_t total = 0, before = 0;
+    for_each_in_share(jobs, owner, threads, [&](const ProductJob&, Range tiles) { total += tiles.size(); });
+    // A claim waits for all earlier loads and stores, so the owner takes many tiles at first, and fewer as they run
+    // out.
+    const auto claim_after = [&](size_t taken) {
+      const size_t count = i == 0 ? 1 + (total - std::min(taken, total)) / 4 : 1;
+      return Range{0, count}.shifted(worker.pool.claim_from(owner, count));
+    };
+    Range claimed = claim_after(0);
     for_each_in_share(jobs, owner, threads, [&](const ProductJob& job, Range tiles) {
-      while (claimed < before + tiles.size()) {
-        claimed = run_whole_tile(job, tiles.begin + claimed - before, worker.pool, owner);
+      while (claimed.begin < before + tiles.size()) {
+        run_whole_tile(job, tiles.begin + claimed.begin - before);
+        if (++claimed.begin == claimed.end) claimed = claim_after(claimed.end);
       }
       before += tiles.size();
     });
   }
 }
 
-size_t Multiplier::run_whole_tile(const ProductJob& job, size_t tile, ThreadPool& pool, size_t owner) const {
+void Multiplier::run_whole_tile(const ProductJob& job, size_t tile) const {
   const PackedMatrix& matrix = *job.matrix;
   const size_t lanes = kernels_.lanes;
   // Storing the sums would otherwise wait for memory.
@@ -160,11 +169,8 @@ size_t Multiplier::run_whole_tile(const ProductJob& job, size_t tile, ThreadPool
   product.tiles[job.tokens - 1]({matrix.format, matrix.panels + tile * matrix.panel_bytes(), matrix.run_bytes(),
                                  matrix.steps, input.row_data(job.first_input), input.row_bytes, sums.values,
                                  kTilePanels * lanes, false, kStreamPrefetchBytes});
-  // A claim waits for all earlier stores, and these go to lines that another core may hold.
-  const size_t next = pool.claim_from(owner);
   kernels_.store_tile({sums.values, job.tokens, tile * lanes, matrix.tiles * lanes, matrix.rows, matrix.row_scales,
                        job.bias, job.out, false});
-  return next;
 }
 
 void Multiplier::run_blocked(std::span<const ProductJob> jobs, const Worker& worker) const {

@@ -66,8 +66,7 @@ class Multiplier {
   struct Blocking;
   Blocking blocking_for(const ProductJob& job, size_t threads) const;
   void run_streaming(std::span<const ProductJob> jobs, const Worker& worker) const;
-  // Returns the next claim from `owner`'s share.
-  size_t run_whole_tile(const ProductJob& job, size_t tile, ThreadPool& pool, size_t owner) const;
+  void run_whole_tile(const ProductJob& job, size_t tile) const;
   void run_blocked(std::span<const ProductJob> jobs, const Worker& worker) const;
   void run_block(const ProductJob& job, const Blocking& blocking, Range tiles, Range tokens, std::byte* scratch) const;
 

@@ -33,10 +33,11 @@ class ThreadPool {
   void barrier(size_t thread);
   // 0, 1, 2... over all threads, starting again after each barrier.
   size_t claim() { return next_claim_.fetch_add(1, std::memory_order_relaxed); }
-  // The same, from a counter of `owner`'s: threads that keep to their own counters do not slow each other.
-  size_t claim_from(size_t owner) {
+  // The first of `count` numbers, from a counter of `owner`'s: threads that keep to their own counters do not slow each
+  // other.
+  size_t claim_from(size_t owner, size_t count = 1) {
     return own_claims_[owner].next[barriers_passed_.load(std::memory_order_relaxed) % 2].fetch_add(
-        1, std::memory_order_relaxed);
+        count, std::memory_order_relaxed);
   }
 
  private:
