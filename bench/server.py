@@ -54,6 +54,7 @@ def print_ratio(case: str, rates: list[float], against: list[float], target: flo
 
 def measure(name: str, layout: list[str], passes: int, tokens: int) -> None:
     command = [str(YOKE), "serve", *SHAPE, *layout, "--port", "0", "--log-level", "ERROR"]
+    command += ["--speculate", "off"]  # Every guess at ONE_LETTER would be right.
     direct, single, several = [], [], []
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
