@@ -7,6 +7,8 @@ import signal
 
 import numpy as np
 import pytest
+from disturbances import Server, Stream, held
+from nodes import Node, write_key
 
 from cli import Run, error_of, json_of, logits_of, output_of, worst_error
 
@@ -133,17 +135,13 @@ def test_the_same_tokens_as_the_cpu(gpu, models, sampling):
 
 
 @contextlib.contextmanager
-def second_node(monkeypatch, folder):
-    """A node that NCCL takes for another machine, so that it can share this one's GPU."""
-    key = folder / "key"
-    key.write_text("k" * 40)
-    key.chmod(0o600)
-    for name, value in {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_HOSTID": "second"}.items():
+def second_node(monkeypatch, folder, **environment):
+    """A node that NCCL takes for another machine, so that it can share this one's GPU, and the flags that use it."""
+    key = ["--key-file", write_key(folder / "key")]
+    for name, value in {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_HOSTID": "first"}.items():
         monkeypatch.setenv(name, value)
-    with Run("node", "--listen", "127.0.0.1:0", "--key-file", key, "--cache-dir", folder / "cache") as node:
-        node.wait_for_output(lambda text: text.endswith(b"\n"))
-        monkeypatch.setenv("NCCL_HOSTID", "first")
-        yield ["--peers", node.output.decode().split()[-1], "--key-file", key, "--tensor", "--shares", "1,1"]
+    with Node(folder / "node", *key, environment={"NCCL_HOSTID": "second"} | environment) as node:
+        yield node, ["--peers", node.address, *key, "--tensor", "--shares", "1,1"]
 
 
 @pytest.mark.parametrize("way", ["nccl", ""])
@@ -151,7 +149,7 @@ def second_node(monkeypatch, folder):
 def test_nccl_or_whichever_is_faster(gpu, models, monkeypatch, tmp_path, name, way):
     expected = logits(models[name], "--precise")
     monkeypatch.setenv("YOKE_CUDA_EXCHANGE", way)
-    with second_node(monkeypatch, tmp_path) as peers:
+    with second_node(monkeypatch, tmp_path) as (_, peers):
         found = logits(models[name], *peers, "--precise", "--prefill-step-size", 4, tokens=TOKENS[:20])
         assert worst_error(found, expected[:20]) < 1e-4
         assert_close(logits(models[name], *peers), expected)
@@ -160,6 +158,34 @@ def test_nccl_or_whichever_is_faster(gpu, models, monkeypatch, tmp_path, name, w
                 "benchmark", "--model", models[name], "--random-weights", "-p", 4, "-g", 3, "-n", 1, *peers
             )
             assert all("NCCL" in node["device"] for node in report["nodes"])
+
+
+def test_sums_go_through_the_host_when_nccl_cannot_connect(gpu, models, monkeypatch, tmp_path, assert_precise):
+    expected = logits(models["dense"], "--precise")
+    with second_node(monkeypatch, tmp_path, NCCL_NET="absent") as (node, peers):
+        assert_precise(logits(models["dense"], *peers, "--precise"), expected)
+        assert "rank 1: NCCL failed" in node.log()
+
+
+@pytest.mark.parametrize("kind", ["crash", "freeze", "node"])
+@pytest.mark.parametrize("way", ["nccl", "flags", "wait"])
+def test_a_reply_outlives_a_fault(gpu, models, monkeypatch, tmp_path, way, kind):
+    flags = ["--model", models["hybrid"], "--random-weights", "--precise", "--speculate", "off"]
+    request = {"prompt": "Hello" * 30, "max_tokens": 100, "temperature": 0.9, "seed": 1, "logprobs": 2}
+    with Server(*flags, "--device", "cpu", "--threads", 1) as server:
+        expected = Stream(server.ready(), request).end()
+    monkeypatch.setenv("YOKE_CUDA_EXCHANGE", way)
+    with (
+        second_node(monkeypatch, tmp_path) as (node, peers),
+        Server(*flags, *peers, "--fault-deadline", 2) as server,
+    ):
+        stream = Stream(server.ready(), request).wait_for_events(3)
+        with held(server.process):
+            victim = node.process if kind == "node" else node.ranks()[0]
+            victim.send_signal(signal.SIGSTOP if kind == "freeze" else signal.SIGKILL)
+        stream.assert_same_as(expected)
+        assert server.faults() == [(kind, 1)], server.log()
+        assert (", NCCL" in server.log()) == (way == "nccl")
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
