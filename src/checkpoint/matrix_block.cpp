@@ -1,5 +1,6 @@
 #include "checkpoint/matrix_block.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/floats.h"

@@ -1,5 +1,6 @@
 #include "checkpoint/random_weights.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>

@@ -1,4 +1,6 @@
 // The operations that work on one row at a time.
+#include <algorithm>
+
 #include "backends/cuda/compilation.h"
 
 namespace yoke::cuda {

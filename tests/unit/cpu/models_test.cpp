@@ -1,4 +1,6 @@
 // Whole models, on one rank and split, against the oracle on one rank.
+#include <algorithm>
+
 #include "oracle/tiny_models.h"
 #include "plan/plan.h"
 #include "program/cost.h"

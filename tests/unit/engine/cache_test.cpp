@@ -1,6 +1,7 @@
 // The prefix cache, in memory and on disk, on a model that is a hash.
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
 

@@ -1,4 +1,6 @@
 // Requests that outlive their ranks, on a model that is a hash.
+#include <algorithm>
+
 #include "unit/engine/rig.h"
 
 namespace yoke {

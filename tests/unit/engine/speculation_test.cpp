@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 #include "oracle/dice.h"
 #include "unit/engine/rig.h"
 
