@@ -1,16 +1,24 @@
 # With YOKE_LIBFUZZER, which scripts/fuzz.py sets, the targets are linked with libFuzzer. Otherwise they are linked
 # with a seeded driver, and are tests.
 option(YOKE_LIBFUZZER "Link the fuzz targets with libFuzzer" OFF)
+
+# The upper libraries need the back ends, which take longer to instrument than all the parsers. Every build checks this
+# list, so that moving a file cannot leave it behind unnoticed.
+set(sources)
+foreach(part cluster/channel cluster/digest cluster/messages cluster/stream cluster/launch/hostfile
+             cluster/network/endpoint cluster/network/key cluster/network/node_protocol cluster/shipping/protocol
+             engine/model_text engine/request engine/cache/cache_files engine/cache/disk_cache engine/cache/prefix
+             engine/cache/prefix_cache server/api_error server/call_memory server/choice server/grammar_constraint
+             server/parsing_cost server/prompter server/dialects/*)
+  file(GLOB found CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${part}.cpp)
+  if(NOT found)
+    message(FATAL_ERROR "The fuzz targets list src/${part}.cpp, which does not exist")
+  endif()
+  list(APPEND sources ${found})
+endforeach()
+
 if(YOKE_LIBFUZZER)
   set(driver libfuzzer_driver.cpp)
-  # The upper libraries need the back ends, which take longer to instrument than all the parsers.
-  set(parts cluster/channel cluster/messages cluster/stream cluster/launch/hostfile cluster/network/endpoint
-            cluster/network/key cluster/network/node_protocol cluster/shipping/digest cluster/shipping/protocol
-            engine/model_text engine/request engine/cache/cache_files engine/cache/disk_cache engine/cache/prefix
-            engine/cache/prefix_cache server/api_error server/call_memory server/choice server/grammar_constraint
-            server/parsing_cost server/prompter server/dialects/*)
-  list(TRANSFORM parts REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.cpp")
-  file(GLOB sources CONFIGURE_DEPENDS ${parts})
   add_library(yoke_upper_parsers STATIC ${sources})
   target_link_libraries(yoke_upper_parsers PUBLIC yoke_grammar yoke_program)
   yoke_configure_target(yoke_upper_parsers)
