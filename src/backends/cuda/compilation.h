@@ -76,9 +76,10 @@ struct Compilation {
   std::map<std::pair<RotationId, size_t>, Buffer*> turns;  // By rotation and head size.
   struct {
     std::optional<Value> value;
-    bool are_settled = false;   // See Product::follows_routing.
-  } routes;                     // The latest.
-  std::vector<float> gathered;  // Where the host joins the parts of an all-gather.
+    bool are_settled = false;            // See Product::follows_routing.
+  } routes;                              // The latest.
+  std::optional<size_t> end_of_product;  // The size of the schedule after the latest product on tensor cores.
+  std::vector<float> gathered;           // Where the host joins the parts of an all-gather.
   uint64_t expert_bytes_sent = 0;
   std::set<Value> done_early;  // The results of operations that were compiled with an earlier one.
 };

@@ -82,7 +82,7 @@ void compile(Compilation& c, const op::Experts& experts) {
     routing.routes = routes->view;
     Product first = up.with(routing, in->view, middle->view, tokens);
     Product second = down.with(routing, middle->view, out->view, tokens);
-    first.routes_are_settled = routes_are_settled, second.routes_are_settled = true;
+    first.routes_are_settled = routes_are_settled, second.routes_are_settled = second.follows_product = true;
     if (codec == Codec::general) {
       general_product(c.queue, first, up.matrices());
       general_product(c.queue, second, down.matrices());

@@ -58,6 +58,9 @@ class Linears {
     follows_routing_ =
         c.routes.value && !c.routes.are_settled && matrix_.codec != Codec::general && rows_ == Rows::tokens;
     c.routes.are_settled |= follows_routing_;
+    c.fuser.flush();
+    follows_product_ = c.schedule.size() == c.end_of_product;
+    if (matrix_.codec != Codec::general) c.end_of_product = c.schedule.size() + 1;
 
     const auto most_tokens = static_cast<int>(c.most_rows(rows_));
     if (most_tokens <= kStreamTokens) return;
@@ -85,7 +88,8 @@ class Linears {
                     .rows = matrix_.rows,
                     .in = in_->view,
                     .tokens = tokens,
-                    .follows_routing = follows_routing_};
+                    .follows_routing = follows_routing_,
+                    .follows_product = follows_product_};
     for (size_t i = 0; i < siblings_.size(); ++i) {
       product.parts[product.part_count++] = {placements_[i]->first_row, placements_[i]->rows,
                                              c_.home(siblings_[i].out)->view, c_.weights[siblings_[i].bias]};
@@ -139,7 +143,7 @@ class Linears {
   std::vector<const Weights::Placement*> placements_;
   Matrix matrix_{};
   Blas* blas_ = nullptr;
-  bool follows_routing_ = false;
+  bool follows_routing_ = false, follows_product_ = false;
   int band_rows_ = 0;
   Buffer *in_ = nullptr, *partials_ = nullptr, *expanded_ = nullptr;
 };

@@ -31,6 +31,7 @@ class Schedule {
   void add(Rows rows, const std::vector<Buffer*>& buffers, Task task);
   // The tasks since the last call belong to this part.
   void end_part(ProgramPart part) { part_bounds_[static_cast<size_t>(part) + 1] = tasks_.size(); }
+  size_t size() const { return tasks_.size(); }
   void allocate();
   void run(const Batch& batch) const;
 

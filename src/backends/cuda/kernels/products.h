@@ -52,6 +52,7 @@ struct Product {
   // Experts' weights can load early only if their routes were written before the kernel began. They were, after a
   // streaming product that follows the routing or is itself routed: it lets nothing begin until they are there.
   bool follows_routing, routes_are_settled;
+  bool follows_product;  // Directly, so that it begins only as that one ends, with no small kernel beside it.
 };
 
 // On tensor cores, reading each weight once at the speed of memory, for a few tokens. `in` is narrow.

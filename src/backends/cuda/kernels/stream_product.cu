@@ -156,7 +156,8 @@ __global__ __maxnreg__(80) void stream(const __grid_constant__ Product product, 
 #pragma unroll 1
   for (int i = 0; i < kDepth; ++i, advance(scout)) {
 #if __CUDA_ARCH__ >= 900
-    wait_for_all_copies();  // The loads of the kernels that still run would queue up behind a whole ring of copies.
+    // The loads of the small kernels that still run would queue up behind a whole ring of copies.
+    if (!product.follows_product) wait_for_all_copies();
 #endif
     if (has_work(scout)) load_weights(scout, i * R::kSlotBytes);
   }
