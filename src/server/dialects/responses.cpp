@@ -115,8 +115,10 @@ class RequestReader {
     } else if (type == "reasoning") {
       messages_.push_back({{"role", "assistant"}, {"reasoning_content", reasoning_of(item)}});
     } else if (type == "function_call" || type == "custom_tool_call") {
-      const Json arguments = type == "function_call" ? Json(text_of(item.member("arguments")))
-                                                     : Json{{kCustomInputKey, item.member("input").text()}};
+      // Read first: if a braced list in a branch of ?: throws, GCC 12 destroys its members after their scope has ended.
+      const bool is_custom = type == "custom_tool_call";
+      const std::string text = is_custom ? item.member("input").text() : text_of(item.member("arguments"));
+      const Json arguments = is_custom ? Json{{kCustomInputKey, text}} : Json(text);
       messages_.push_back(assistant_call(item.member("call_id").text(), flat_name(item), arguments));
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
       add_message("tool", joined_text(item.member("output")));
