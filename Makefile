@@ -46,7 +46,7 @@ test-sanitize: setup-build setup-mlx setup-xgrammar setup-test
 	@$(CONFIGURE) --preset sanitize
 	$(CMAKE) --build build-sanitize
 	$(CTEST) --test-dir build-sanitize
-	YOKE_BUILD_DIR="$(CURDIR)/build-sanitize" $(PYTEST) $(TEST_FILTER)
+	YOKE_BUILD_DIR="$(CURDIR)/build-sanitize" $(PYTEST) -m "not slow and not full_speed"
 
 test-threads: setup-build setup-mlx setup-xgrammar
 	@$(CONFIGURE) --preset threads

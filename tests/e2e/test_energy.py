@@ -120,6 +120,7 @@ def benchmark(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.full_speed
 def test_a_shared_sensor_counts_once_through_its_wraps(benchmark, tmp_path):
     watts, prompt, reply, price = 80, 4000, 700, 0.25
     with played_package(tmp_path, watts):

@@ -92,6 +92,7 @@ def test_too_little_memory_is_refused_before_any_rank_starts(tmp_path, key, wide
         assert "serving the head" not in node.log()
 
 
+@pytest.mark.full_speed
 def test_a_nodes_memory_follows_the_plan_up_to_the_full_context(tmp_path):
     """Field report 27."""
     context = 1024
@@ -145,6 +146,7 @@ def test_without_measuring_a_layout_is_found_that_holds_the_context(tmp_path):
     assert json_of("benchmark", *flags)["layout"] == "pipeline"
 
 
+@pytest.mark.full_speed
 def test_over_a_slow_link_the_plan_is_a_pipeline(tmp_path, key, wide):
     """Neither node holds the model alone."""
     with Network(2, rate_mbit=10, management=False) as network, nodes_on(network, [1], tmp_path, key):

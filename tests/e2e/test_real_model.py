@@ -17,8 +17,7 @@ TEXT = (
 QUESTION = "Why is the sky blue?"
 REPLY_TOKENS = 32
 
-LAYOUTS = [
-    "--nodes 1",
+MORE_LAYOUTS = [
     "--nodes 2 --tensor",
     "--nodes 3 --tensor --transport tcp",
     "--nodes 4 --tensor",
@@ -26,7 +25,11 @@ LAYOUTS = [
     "--nodes 3 --pipeline",
     "--nodes 4 --pipeline",
     "--nodes 4 --stages 2",
+]
+LAYOUTS = [
+    "--nodes 1",
     "--nodes 4 --stages 2 --transport tcp",
+    *(pytest.param(layout, marks=pytest.mark.full_speed) for layout in MORE_LAYOUTS),
 ]
 
 
@@ -97,6 +100,7 @@ def test_nvfp4_is_the_same_under_any_split(real, tokens, expected_logits, nvfp4_
     )
 
 
+@pytest.mark.full_speed
 def test_nvfp4_stays_sane(real, tokens, expected_perplexity):
     def perplexity(*flags):
         command = ["score", "--model", real.folder, "--tokens", comma_list(tokens), "--quantize", "nvfp4"]

@@ -23,6 +23,7 @@ PROMPT, RUNS = 512, 2  # The benchmark warms up first.
 
 @pytest.mark.parametrize("precise", [[], ["--precise"]], ids=["fast", "precise"])
 @pytest.mark.parametrize("nodes", [2, 4])
+@pytest.mark.full_speed
 def test_whole_experts_send_at_most_a_quarter(tmp_path, nodes, precise):
     model = ["--model", write_bare_config(tmp_path / "muse.json", **SHAPE), "--random-weights"]
     command = ["benchmark", *model, "-p", PROMPT, "-g", 1, "-n", 1, "--nodes", nodes, *precise]
