@@ -263,6 +263,7 @@ def test_refusals(tiny, real, tmp_path):
     assert "mtp." in refusal("--speculate", "mtp", name="qwen3.5", status=1)
 
 
+@pytest.mark.full_speed
 def test_the_real_model_copies_a_file_in_few_steps(real, tmp_path):
     source = "".join(
         f"def {name}(values):\n    return {name}(values) if values else None\n\n\n" for name in ["min", "max"]
