@@ -123,7 +123,9 @@ class Designer {
   // These two have the model's heads, a few for each thread, and so narrow a stream that their products count little.
   Probe with_heads(Block block, WeightFormat format, size_t heads, size_t heads_per_key, size_t head_dim) const {
     const auto wanted = static_cast<size_t>(4 * power_);
-    const size_t key_heads = divide_up(std::min(heads, wanted), heads_per_key);
+    const size_t most_heads = std::max<size_t>(kWidestProbe / head_dim, 1);
+    heads_per_key = std::min(heads_per_key, most_heads);
+    const size_t key_heads = std::min(divide_up(std::min(heads, wanted), heads_per_key), most_heads / heads_per_key);
     return {.block = block,
             // A head need not be whole quantisation groups.
             .format = key_heads * heads_per_key * head_dim % kUnit == 0 ? format : kBf16,

@@ -15,7 +15,7 @@ namespace yoke::calibration {
 namespace {
 
 constexpr NormStyle kNorm{1e-6F};
-constexpr size_t kWidestProbe = 1 << 15, kMostBlocks = 1 << 10, kLongest = 1 << 15;
+constexpr size_t kMostBlocks = 1 << 10, kLongest = 1 << 15;
 
 // Codes that are finite in `format`, from any multiple of four bytes on.
 std::vector<std::byte> make_pattern(WeightFormat format) {

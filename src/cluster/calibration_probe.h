@@ -31,6 +31,7 @@ struct Probe {
 };
 
 inline constexpr size_t kProbeVocabulary = 256;
+inline constexpr size_t kWidestProbe = 1 << 15;  // A rank refuses more, in any width or in all heads together.
 // In a rank's list, the probe whose first trial is most like a stage's decode.
 inline constexpr size_t kRelayedProbe = 2;
 
