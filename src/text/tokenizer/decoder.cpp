@@ -1,6 +1,9 @@
 #include "text/tokenizer/decoder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "text/tokenizer/growth_limit.h"
 #include "text/tokenizer/metaspace.h"
 
 namespace yoke {
@@ -17,11 +20,17 @@ TokenDecoder::Replacement read_replacement(const Setting& step) {
   return {from.text(), step["content"].text(), step["content"].text()};
 }
 
+// The most by which a rule can multiply a token's length.
+double growth(const TokenDecoder::Replacement& rule) {
+  return std::max(1.0, static_cast<double>(rule.to.size()) / static_cast<double>(rule.from.size()));
+}
+
 }  // namespace
 
 TokenDecoder::TokenDecoder(const Setting& decoder) {
   enum class Stage { tokens, bytes_read, fused, stripped };
   Stage stage = Stage::tokens;
+  double total_growth = 1;  // Bounded here, so that decoding a reply cannot fail.
   for (const Setting& step : decoder.steps("decoders")) {
     const std::string type = step.type();
     const auto advance = [&](bool is_in_order, Stage next) {
@@ -36,6 +45,10 @@ TokenDecoder::TokenDecoder(const Setting& decoder) {
     if (type == "Replace" || type == "Metaspace") {
       advance(stage == Stage::tokens, Stage::tokens);
       replacements.push_back(read_replacement(step));
+      total_growth *= growth(replacements.back());
+      if (total_growth > kMaxGrowth) {
+        fail("{} can grow a token past the limit of {} times its length; simplify the rules", step.path(), kMaxGrowth);
+      }
     } else if (type == "ByteFallback") {
       advance(stage == Stage::tokens, Stage::bytes_read);
       bytes = Bytes::fallback;

@@ -13,10 +13,11 @@ TracedText prepend(TracedView input, std::string_view prefix) {
   return output;
 }
 
-TracedText replace(TracedView input, const Regex& pattern, std::string_view content) {
+TracedText replace(TracedView input, const Regex& pattern, std::string_view content, GrowthLimit limit) {
   TracedText output;
   pattern.partition(input.text, [&](Range range, bool is_match) {
     if (!is_match) return output.append(input.slice(range));
+    limit.check(output.text.size() + content.size(), "normalizer");
     // The replacement stands where the match ended.
     const char origin = input.origins[std::max<size_t>(range.end, 1) - 1];
     output.append(content, origin | (input.slice(range).count(kFromLiteral) > 0 ? kFromLiteral : 0));
@@ -32,22 +33,24 @@ TracedText strip(TracedView input, bool left, bool right) {
   return output;
 }
 
-std::function<TracedText(TracedView)> read_step(const Setting& step) {
+Normalizer::Step read_step(const Setting& step) {
   const std::string type = step.type();
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     const NormalForm form{.compatibility = type[2] == 'K', .composed = type.back() == 'C'};
-    return [form](TracedView input) { return to_normal_form(input, form); };
+    return [form](TracedView input, GrowthLimit) { return to_normal_form(input, form); };
   }
   if (type == "Prepend") {
-    return [prefix = step["prepend"].text()](TracedView input) { return prepend(input, prefix); };
+    return [prefix = step["prepend"].text()](TracedView input, GrowthLimit) { return prepend(input, prefix); };
   }
   if (type == "Replace") {
     const Regex pattern = Regex::from_setting(step["pattern"]);
-    return [pattern, content = step["content"].text()](TracedView input) { return replace(input, pattern, content); };
+    return [pattern, content = step["content"].text()](TracedView input, GrowthLimit limit) {
+      return replace(input, pattern, content, limit);
+    };
   }
   if (type == "Strip") {
     const bool left = step["strip_left"].flag(), right = step["strip_right"].flag();
-    return [left, right](TracedView input) { return strip(input, left, right); };
+    return [left, right](TracedView input, GrowthLimit) { return strip(input, left, right); };
   }
   step["type"].refuse("a supported normalizer: NFC, NFD, NFKC, NFKD, Prepend, Replace, Strip or Sequence");
 }
@@ -59,10 +62,12 @@ Normalizer::Normalizer(const Setting& normalizer) {
 }
 
 TracedText Normalizer::apply(TracedView input) const {
+  const GrowthLimit limit(input.text.size());
   TracedText text;
   text.append(input);
   for (const auto& step : steps_) {
-    if (!text.text.empty()) text = step(text.view());
+    if (!text.text.empty()) text = step(text.view(), limit);
+    limit.check(text.text.size(), "normalizer");
   }
   return text;
 }

@@ -82,6 +82,14 @@ Step mark_spaces(const Metaspace& metaspace) {
   };
 }
 
+Sink limited(Sink sink, GrowthLimit limit, std::string_view producer) {
+  return [sink = std::move(sink), limit, producer, bytes = size_t{0}](Piece piece) mutable {
+    bytes += piece.text.size();
+    limit.check(bytes, producer);
+    sink(piece);
+  };
+}
+
 }  // namespace
 
 PreTokenizer::PreTokenizer(const Setting& pre_tokenizer) {
@@ -125,12 +133,13 @@ void PreTokenizer::add_steps(const Setting& step) {
   }
 }
 
-Sink PreTokenizer::feeding(Sink word_sink) const {
+Sink PreTokenizer::feeding(Sink word_sink, GrowthLimit limit) const {
   Sink sink = std::move(word_sink);
   for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-    sink = [step, next = std::move(sink)](Piece piece) { (*step)(piece, next); };
+    sink = [step, next = limited(std::move(sink), limit, "pre_tokenizer")](Piece piece) { (*step)(piece, next); };
   }
-  return sink;
+  // The normalizer saw the texts between added tokens one by one, and may have given each a prefix.
+  return limited(std::move(sink), limit, "normalizer");
 }
 
 }  // namespace yoke

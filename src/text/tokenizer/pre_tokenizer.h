@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "text/tokenizer/growth_limit.h"
 #include "text/tokenizer/tokenizer_file.h"
 
 namespace yoke {
@@ -24,7 +25,8 @@ class PreTokenizer {
   static PreTokenizer bytes();
 
   // A sink for text, which gives each word to `word_sink`. No word is empty. It must not outlive this object.
-  Sink feeding(Sink word_sink) const;
+  // The limit is on all that passes any one step.
+  Sink feeding(Sink word_sink, GrowthLimit limit) const;
 
  private:
   void add_steps(const Setting& step);

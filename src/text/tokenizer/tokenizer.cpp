@@ -46,7 +46,8 @@ std::vector<TokenId> Tokenizer::Parts::encode(TracedView input) const {
   const std::vector<bool> nothing;
   bool has_literal = false;
   const PreTokenizer::Sink encode_words = pre_tokenizer.feeding(
-      [&](PreTokenizer::Piece word) { model.encode(word.text, has_literal ? is_special : nothing, scratch, tokens); });
+      [&](PreTokenizer::Piece word) { model.encode(word.text, has_literal ? is_special : nothing, scratch, tokens); },
+      GrowthLimit(input.text.size()));
   raw_tokens.split(input, tokens, [&](TracedView raw) {
     normalized_tokens.split(normalizer.apply(raw).view(), tokens, [&](TracedView plain) {
       has_literal = plain.count(kFromLiteral) > 0;

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "text/tokenizer/detokenizer.h"
 
 namespace yoke {
@@ -43,10 +44,10 @@ constexpr std::string_view kFile = R"({
     {"type": "Strip", "content": " ", "start": 1, "stop": 0}]}
 })";
 
-Tokenizer small_tokenizer() {
+Tokenizer small_tokenizer(std::string_view document = kFile) {
   const auto path = std::filesystem::path(testing::TempDir()) / fmt::format("tokenizer {}.json", getpid());
   OutputFile file(path);
-  file.write(kFile);
+  file.write(document);
   file.commit();
   Tokenizer tokenizer = Tokenizer::from_file(path);
   std::filesystem::remove(path);
@@ -59,6 +60,44 @@ std::vector<std::string> stream(Detokenizer detokenizer, const std::vector<Token
   for (const TokenId token : tokens) pieces.push_back(detokenizer.push(token));
   pieces.push_back(detokenizer.finish());
   return pieces;
+}
+
+// The small tokenizer, with `count` of `step` as its `component`.
+Tokenizer repeating(const std::string& component, const std::string& list, std::string_view step, size_t count) {
+  Json document = parse_json(kFile, "the file");
+  document["added_tokens"].erase(3);  // It would meet the normalizer while the file is read.
+  document[component] = {{"type", "Sequence"}, {list, std::vector<Json>(count, parse_json(step, "the step"))}};
+  return small_tokenizer(dump_json(document));
+}
+
+constexpr std::string_view kDoubling = R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"})";
+
+TEST(Growth, OfANormalizerIsLimited) {
+  const std::string text(1000, 'a');
+  EXPECT_EQ(repeating("normalizer", "normalizers", kDoubling, 5).encode(text).size(), 32'000);
+  for (const size_t count : {6, 100}) {
+    EXPECT_THAT([&] { repeating("normalizer", "normalizers", kDoubling, count).encode(text); },
+                ThrowsMessage<Error>(HasSubstr("normalizer in tokenizer.json grows a text of 1000 bytes past")));
+  }
+}
+
+TEST(Growth, CountsThePrefixOfEachTextBetweenAddedTokens) {
+  const Tokenizer tokenizer = repeating("normalizer", "normalizers", R"({"type": "Prepend", "prepend": "s"})", 200);
+  EXPECT_EQ(tokenizer.encode("a<s>").size(), 202);
+  EXPECT_THAT([&] { tokenizer.encode("a<s>a<s>a<s>a<s>a<s>"); }, ThrowsMessage<Error>(HasSubstr("the normalizer in")));
+}
+
+TEST(Growth, OfAPreTokenizerIsLimited) {
+  // Each pass spells every byte of "é" with two.
+  constexpr std::string_view kByteLevel = R"({"type": "ByteLevel", "add_prefix_space": false, "use_regex": false})";
+  EXPECT_THAT([&] { repeating("pre_tokenizer", "pretokenizers", kByteLevel, 100).encode("é"); },
+              ThrowsMessage<Error>(HasSubstr("the pre_tokenizer in tokenizer.json grows a text of 2 bytes")));
+}
+
+TEST(Growth, OfADecoderIsRefusedWhenTheFileIsRead) {
+  EXPECT_EQ(repeating("decoder", "decoders", kDoubling, 5).bytes_of(kA), std::string(32, 'a'));
+  EXPECT_THAT([&] { repeating("decoder", "decoders", kDoubling, 6); },
+              ThrowsMessage<Error>(HasSubstr("decoder.decoders[5] can grow a token past the limit of 32")));
 }
 
 TEST(LiteralText, IsNotRebuiltIntoASpecialTokenByMerges) {
