@@ -6,6 +6,9 @@
 namespace yoke {
 namespace {
 
+// Bounds the work of looking for added tokens at each byte of a text.
+constexpr size_t kMaxAddedTokenBytes = 4096;
+
 AddedToken read_token(const Setting& entry, const Normalizer& normalizer) {
   AddedToken token{.id = entry["id"].whole_number(),
                    .content = entry["content"].text(),
@@ -17,6 +20,9 @@ AddedToken read_token(const Setting& entry, const Normalizer& normalizer) {
   TracedText spelling;
   spelling.append(token.content, kFromLiteral);
   if (token.normalized) spelling = normalizer.apply(spelling.view());
+  if (spelling.text.size() > kMaxAddedTokenBytes) {
+    entry["content"].refuse(fmt::format("a token within the limit of {} bytes", kMaxAddedTokenBytes));
+  }
   token.prefix_bytes = std::min(spelling.origins.find(kFromLiteral), spelling.text.size());
   token.spelling = std::move(spelling.text);
   return token;

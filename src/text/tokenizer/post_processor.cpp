@@ -5,6 +5,8 @@
 namespace yoke {
 namespace {
 
+constexpr size_t kMaxTemplateTokens = 256;
+
 void read_template(const Setting& processor, size_t id_limit, PostProcessor& result) {
   const Setting single = processor["single"];
   size_t texts = 0;
@@ -17,6 +19,9 @@ void read_template(const Setting& processor, size_t id_limit, PostProcessor& res
     for (const Setting& id : processor["special_tokens"][piece["SpecialToken"]["id"].text()]["ids"].items()) {
       if (static_cast<size_t>(id.whole_number()) >= id_limit)
         id.refuse(fmt::format("a token's id, below {}", id_limit));
+      if (result.before.size() + result.after.size() == kMaxTemplateTokens) {
+        fail("{} adds more than the limit of {} tokens", single.path(), kMaxTemplateTokens);
+      }
       (texts == 0 ? result.before : result.after).push_back(id.whole_number());
     }
   }

@@ -46,7 +46,8 @@ class Matcher {
  public:
   std::optional<Range> find(const pcre2_code* code, std::string_view text, size_t from) {
     // Enough for a pattern to back out of the whole text many times over, but not for exponential backtracking.
-    const size_t steps = 10'000'000 + 64 * (text.size() - from);
+    // PCRE2 counts afresh at each starting position, so the fixed part is what one character may cost.
+    const size_t steps = 100'000 + 64 * (text.size() - from);
     pcre2_set_match_limit(context_.get(), static_cast<uint32_t>(std::min<size_t>(steps, UINT32_MAX)));
     const auto search = [&] {
       return pcre2_match(code, code_units(text), text.size(), from, PCRE2_NO_UTF_CHECK, data_.get(), context_.get());

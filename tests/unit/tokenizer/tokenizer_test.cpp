@@ -100,6 +100,36 @@ TEST(Growth, OfADecoderIsRefusedWhenTheFileIsRead) {
               ThrowsMessage<Error>(HasSubstr("decoder.decoders[5] can grow a token past the limit of 32")));
 }
 
+TEST(Limits, RefuseAPatternThatIsCostlyAtEveryCharacter) {
+  constexpr std::string_view kSplit =
+      R"({"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(?:.|.){0,19}[xy]|."}})";
+  EXPECT_THAT([&] { repeating("pre_tokenizer", "pretokenizers", kSplit, 1).encode(std::string(200, 'a')); },
+              ThrowsMessage<Error>(HasSubstr("backtracks too much")));
+}
+
+TEST(Limits, RefuseAVastAddedToken) {
+  Json document = parse_json(kFile, "the file");
+  const auto with_length = [&](size_t bytes) {
+    document["added_tokens"][2]["content"] = std::string(bytes, 'a');
+    return small_tokenizer(dump_json(document));
+  };
+  EXPECT_THAT(with_length(4096).encode(std::string(4096, 'a')), ElementsAre(kThink));
+  EXPECT_THAT([&] { with_length(4097); }, ThrowsMessage<Error>(HasSubstr("within the limit of 4096 bytes")));
+}
+
+TEST(Limits, RefuseATemplateOfVeryManyTokens) {
+  constexpr std::string_view kTemplate = R"({"type": "TemplateProcessing", "single": [
+    {"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "<s>"}}]})";
+  Json document = parse_json(kFile, "the file");
+  document["post_processor"] = parse_json(kTemplate, "the template");
+  const auto with_ids = [&](size_t count) {
+    document["post_processor"]["special_tokens"]["<s>"]["ids"] = std::vector<TokenId>(count, kBegin);
+    return small_tokenizer(dump_json(document));
+  };
+  EXPECT_EQ(with_ids(128).add_special_tokens({}).size(), 256);
+  EXPECT_THAT([&] { with_ids(129); }, ThrowsMessage<Error>(HasSubstr("adds more than the limit of 256 tokens")));
+}
+
 TEST(LiteralText, IsNotRebuiltIntoASpecialTokenByMerges) {
   EXPECT_THAT(small_tokenizer().encode(MarkedText{"<s><s><s>", {{3, 6}}}),
               ElementsAre(kBegin, kSpace, kLessS, kMore, kBegin));
