@@ -10,7 +10,7 @@ TARGETS = {"edit": 2, "story": 0.97, "explanation": 0.97}
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--passes", type=int, default=7)
+    parser.add_argument("--passes", type=int, default=5)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     arguments = parser.parse_args()
     print_heading("Prompt", "Reply", "Guesses", "Right", "Tokens/s", "Without", "Ratio")

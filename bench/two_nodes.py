@@ -42,7 +42,9 @@ def tensor_prefill(passes: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--passes", type=int, default=3, help="of prefill; decode gets five times as many")
+    parser.add_argument(
+        "--passes", type=int, default=3, help="of prefill; decode gets five times as many, 8,192 a third"
+    )
     parser.add_argument("--only", default="", metavar="REGEX")
     arguments = parser.parse_args()
     if reason := namespaces.why_unavailable():
@@ -56,7 +58,7 @@ def main() -> None:
         ),
         "Tensor prefill": lambda _: tensor_prefill(few),
         "Pipeline prefill of 8,192": lambda name: compare(
-            name, ["-p", 8192, "-g", 1], PIPELINE, ONE_THREAD, 1.85, few, None
+            name, ["-p", 8192, "-g", 1], PIPELINE, ONE_THREAD, 1.85, max(few // 3, 1), None
         ),
         "Pipeline, 32 streams": lambda name: compare(
             name, ["-p", 4, "-g", 33, "-b", 32], PIPELINE, ONE_NODE, 0.85, few, None
