@@ -8,6 +8,8 @@ CONFIGURE := $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(TOOLS)" -DCMAKE_
 PYTHON := .deps/test/bin/python
 PYTEST := $(PYTHON) -m pytest tests/e2e -rs
 PREFIX := $(HOME)/.local
+# For CMake, which remembers them in build/.
+OPTIONS :=
 TEST_FILTER := -m "not slow"
 SETUPS := $(addprefix setup-,build mlx xgrammar test lint portable arm peer xgrammar-libcxx)
 
@@ -123,7 +125,7 @@ clean:
 	rm -rf build build-*/ dist
 
 configure: setup-build setup-mlx setup-xgrammar
-	@$(CONFIGURE) --preset release
+	@$(CONFIGURE) --preset release $(OPTIONS)
 
 setup-peer: setup-test
 setup-xgrammar: setup-build

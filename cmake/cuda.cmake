@@ -3,6 +3,10 @@
 cmake_dependent_option(YOKE_CUDA "Build the CUDA back end if nvcc is found" ON "NOT YOKE_PORTABLE" OFF)
 include(CheckLanguage)
 if(YOKE_CUDA)
+  # check_language remembers a miss, but nvcc may since have been put on the path.
+  if(NOT CMAKE_CUDA_COMPILER)
+    unset(CMAKE_CUDA_COMPILER CACHE)
+  endif()
   check_language(CUDA)
 endif()
 if(NOT YOKE_CUDA OR NOT CMAKE_CUDA_COMPILER)

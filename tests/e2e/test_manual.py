@@ -1,4 +1,8 @@
-"""The program takes the flags of each command in the README and the manual that runs a model."""
+"""The commands in the blocks of the README and the manual that take a model.
+
+Plans run as they are. The others stop at a model that is not there, which shows that their flags exist, have valid
+values and leave out none that is required, but not that they suit each other or the cluster.
+"""
 
 import json
 import os
@@ -23,16 +27,17 @@ def shown_commands(page):
             yield words[words.index("yoke") + 1 :]
 
 
-COMMANDS = [
+SHOWN = [
     pytest.param(arguments, id=f"{page.name}: {' '.join(arguments)}")
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for arguments in shown_commands(page)
     if arguments[0] not in WITHOUT_A_MODEL
 ]
+PLANS = [each for each in SHOWN if each.values[0][0] == "plan" and "--model" in each.values[0]]
+OTHERS = [each for each in SHOWN if each not in PLANS]
 
 
 def for_any_machine(arguments):
-    """Asks for no GPU, and for a model that is not there, which is found out only once the flags are accepted."""
     arguments = [word.replace("cuda,cpu", "cpu,cpu") for word in arguments]
     if "--model" not in arguments:
         return [*arguments, "--model", ABSENT_MODEL]
@@ -47,12 +52,18 @@ def alone():
 
 
 def test_the_commands_are_found():
-    assert len(COMMANDS) > 20
+    assert PLANS and len(OTHERS) > 20
 
 
-@pytest.mark.parametrize("arguments", COMMANDS)
+@pytest.mark.parametrize("arguments", PLANS)
+def test_a_plan_is_made(arguments, alone):
+    done = alone.run(0, YOKE, *arguments, cwd=ROOT)
+    assert done.returncode == 0 and "Tokens/s" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("arguments", OTHERS)
 def test_a_command_gets_as_far_as_its_model(arguments, alone, tmp_path):
-    for name in ["README.md", "bench/prompts/edit.txt", "examples/m5-ultra-mesh.json"]:
+    for name in ["README.md", "bench/prompts/edit.txt"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     for name in ["hosts.json", "hostfile.json"]:
