@@ -8,7 +8,7 @@ CONFIGURE := $(CMAKE) --log-level=NOTICE -DCMAKE_PREFIX_PATH="$(TOOLS)" -DCMAKE_
 PYTHON := .deps/test/bin/python
 PYTEST := $(PYTHON) -m pytest tests/e2e -rs
 PREFIX := $(HOME)/.local
-# For CMake, which remembers them in build/.
+# The YOKE_ options of CMake, which remembers them in build/.
 OPTIONS :=
 TEST_FILTER := -m "not slow"
 SETUPS := $(addprefix setup-,build mlx xgrammar test lint portable arm peer xgrammar-libcxx)

@@ -151,7 +151,7 @@ std::vector<Address> Joining::parse(const std::vector<std::string>& texts) const
     expected.rank = addresses.size();
     const Address& address = addresses.emplace_back(parse_address(texts[expected.rank], expected.rank));
     if (address.library != own_.library) {
-      fail("rank {} runs over {} and rank {} over {}; to join Macs, build yoke on Linux with -DYOKE_UCX=OFF",
+      fail("rank {} runs over {} and rank {} over {}; to join Macs, run `make build OPTIONS=-DYOKE_UCX=OFF` on Linux",
            address.rank, address.library, own_.rank, own_.library);
     }
     if (describe_options(address) != describe_options(expected)) {
