@@ -1,7 +1,8 @@
 """The commands in the blocks of the README and the manual that take a model.
 
-Plans run as they are. The others stop at a model that is not there, which shows that their flags exist, have valid
-values and leave out none that is required, but not that they suit each other or the cluster.
+Plans that name a model run as they are. The others are given a model that is not there, and stop at it. That shows
+that their other flags exist, have valid values and leave out none that is required, but not that they suit each other
+or the cluster, nor that the files they name exist.
 """
 
 import json
@@ -58,7 +59,7 @@ def test_the_commands_are_found():
 @pytest.mark.parametrize("arguments", PLANS)
 def test_a_plan_is_made(arguments, alone):
     done = alone.run(0, YOKE, *arguments, cwd=ROOT)
-    assert done.returncode == 0 and "Tokens/s" in done.stdout, done.stderr
+    assert done.returncode == 0 and "Best: " in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("arguments", OTHERS)
