@@ -68,19 +68,11 @@ test-arm: setup-build setup-xgrammar setup-portable setup-arm
 	$(CMAKE) --build build-arm --target test_cpu
 	$(CTEST) --test-dir build-arm --tests-regex '^arm_' --parallel 3
 
-test-full:
+test-full: setup-test
 	if [ "$$(id -u)" = 0 ]; then scripts/system_packages.sh --full; fi
-	$(MAKE) test TEST_FILTER=
-	$(MAKE) test-sanitize
-	$(MAKE) test-threads
-ifeq ($(shell uname -sm),Linux x86_64)
-	$(MAKE) test-portable
-	$(MAKE) test-arm
-	$(MAKE) fuzz
-endif
-	$(MAKE) soak
+	$(PYTHON) scripts/test_full.py
 
-fuzz: configure setup-test
+fuzz: setup-test
 	$(PYTHON) scripts/fuzz.py
 
 soak: build setup-test
