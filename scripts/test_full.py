@@ -1,62 +1,70 @@
-"""Runs every suite in turn, and ends with each one's result. One that fails does not stop the others.
+"""Runs every suite, and ends with each one's result. One that fails does not stop the others.
 
-The suites often leave a core idle, so the fuzzers run beside them at the lowest priority. That costs the fuzzers
-nothing, as they count CPU time. The soak would disturb the suites, so it comes last, beside the fuzzers alone.
+The suites often leave a core idle, so the two runs of fixed length go on beside them. The fuzzers count CPU time, and
+lose nothing at the lowest priority. The soak needs a fair share, and starts with the suites that mostly compile.
 """
 
+import contextlib
+import os
 import platform
+import signal
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
-FUZZ_LOG = Path("build/fuzz.log")
-LOWEST_PRIORITY = ("nice", "-n", "19")
-
-
-@dataclass
-class Outcome:
-    arguments: str
-    has_passed: bool
-    minutes: float
+LOWEST_PRIORITY = 19
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
-def make(arguments: str, prefix: tuple[str, ...] = (), log: IO[bytes] | None = None) -> Outcome:
-    began = time.monotonic()
-    command = [*prefix, "make", *arguments.split()]
-    status = subprocess.run(command, stdout=log, stderr=log).returncode
-    return Outcome(arguments, status == 0, (time.monotonic() - began) / 60)
+class Steps:
+    """Runs targets of the Makefile, and keeps whether each passed."""
 
+    def __init__(self) -> None:
+        self.has_passed: dict[str, bool] = {}
 
-def run_everything() -> list[Outcome]:
-    suites = ["test TEST_FILTER=", "test-sanitize", "test-threads"]
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        print("test-portable, test-arm and fuzz are left out: they need x86-64 Linux.", flush=True)
-        return [*map(make, suites), make("soak")]
-    print(f"make fuzz runs in the background, and writes to {FUZZ_LOG}.", flush=True)
-    FUZZ_LOG.parent.mkdir(exist_ok=True)
-    with FUZZ_LOG.open("wb") as log, ThreadPoolExecutor(1) as background:
-        fuzzing = background.submit(make, "fuzz", LOWEST_PRIORITY, log)
-        outcomes = [*map(make, [*suites, "test-portable", "test-arm"]), make("soak", LOWEST_PRIORITY)]
-        if not fuzzing.done():
-            print("Waiting for make fuzz.", flush=True)
-        outcomes.append(fuzzing.result())
-    print(FUZZ_LOG.read_text(errors="replace"))
-    return outcomes
+    def run(self, *steps: str) -> None:
+        for step in steps:
+            self.has_passed[step] = subprocess.run(["make", *step.split()]).returncode == 0
+
+    @contextlib.contextmanager
+    def beside(self, step: str, niceness: int = 0) -> Iterator[None]:
+        """Runs a step during the block, and then waits for it and prints its output."""
+        log = Path(f"build/{step}.log")
+        log.parent.mkdir(exist_ok=True)
+        print(f"make {step} runs in the background, and writes to {log}.", flush=True)
+        with log.open("wb") as output:
+            command = ["nice", "-n", str(niceness), "make", step]
+            job = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        try:
+            # Where Linux shares out the cores by session, `nice` alone counts only within one.
+            with contextlib.suppress(OSError):
+                Path(f"/proc/{job.pid}/autogroup").write_text(str(niceness))
+            yield
+            print(f"Waiting for make {step}.", flush=True)
+            self.has_passed[step] = job.wait() == 0
+        finally:
+            if job.poll() is None:
+                os.killpg(job.pid, signal.SIGINT)
+                job.wait()
+        print(log.read_text(errors="replace"), flush=True)
 
 
 def main() -> int:
-    outcomes = run_everything()
-    for each in outcomes:
-        print(f"{'passed' if each.has_passed else 'FAILED'} in {each.minutes:3.0f} min: make {each.arguments}")
-    return 0 if all(each.has_passed for each in outcomes) else 1
+    steps = Steps()
+    has_all_tools = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    with steps.beside("fuzz", LOWEST_PRIORITY) if has_all_tools else contextlib.nullcontext():
+        steps.run("test TEST_FILTER=", "test-sanitize")
+        with steps.beside("soak"):
+            steps.run("test-threads", *(["test-portable", "test-arm"] if has_all_tools else []))
+    for step, has_passed in steps.has_passed.items():
+        print(f"{'passed' if has_passed else 'FAILED'}: make {step}")
+    if not has_all_tools:
+        print("not run: make test-portable, test-arm and fuzz, which need x86-64 Linux")
+    return 0 if all(steps.has_passed.values()) else 1
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    for stop in STOP_SIGNALS:  # The background steps hear nothing from the terminal, and are ended on the way out.
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    sys.exit(main())
