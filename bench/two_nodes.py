@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import os
 import re
 import statistics
+import subprocess
 from collections.abc import Callable, Sequence
 
-from harness import ONE_NODE, SHAPE, Benchmark, print_heading, print_row, ratio_cell, take_turns
+from harness import ONE_NODE, SHAPE, TWO_NODES, Benchmark, print_heading, print_row, ratio_cell, take_turns
 from pair import namespaces, pair
 
 ONE_THREAD = ["--threads", "1"]
@@ -40,6 +42,18 @@ def tensor_prefill(passes: int) -> None:
     compare(case, job, TENSOR, ONE_THREAD, 1.7, passes, mbit)
 
 
+def beside_busy_programs(case: str, job: Sequence[object], passes: int) -> None:
+    """Local nodes, as Linux passes a yield only to programs of the same session or control group."""
+    with contextlib.ExitStack() as stack:
+        one, two = (stack.enter_context(Benchmark(passes, *SHAPE, *job, *nodes)) for nodes in (ONE_NODE, TWO_NODES))
+        for _ in os.sched_getaffinity(0):
+            stack.callback(stack.enter_context(subprocess.Popen(["yes"], stdout=subprocess.DEVNULL)).kill)
+        take_turns(passes, [one, two])
+    rates, against = two.figures("generation_tps"), one.figures("generation_tps")
+    lone = f"{statistics.median(against):.1f} on two threads"
+    print_row(case, statistics.median(rates), lone, ratio_cell(rates, against, None))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -55,6 +69,9 @@ def main() -> None:
         "Tensor decode, BF16": lambda name: compare(name, decode, TENSOR, ONE_NODE, 0.95, many, None),
         "Tensor decode, NVFP4": lambda name: compare(
             name, [*decode, "--quantize", "nvfp4"], TENSOR, ONE_NODE, 0.9, many, None
+        ),
+        "The same, with a busy program on each core": lambda name: beside_busy_programs(
+            name, [*decode, "--quantize", "nvfp4"], many
         ),
         "Tensor prefill": lambda _: tensor_prefill(few),
         "Pipeline prefill of 8,192": lambda name: compare(

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "comm/yield_budget.h"
 
 namespace yoke {
 
@@ -21,20 +22,26 @@ class Backoff {
     if (was_busy) idle_since_ = now_;
     const Seconds idle = now_ - idle_since_;
     if (idle < kSpinTime) return;
-    if (idle < kYieldTime) {
+    if (idle < kYieldTime && yield_budget().allows(now_)) {
       offer_core();
-    } else {
+    } else if (idle >= kLoneSpinTime) {
       std::this_thread::sleep_for(std::clamp(idle * kSleepShare, kShortestSleep, kLongestSleep));
     }
   }
 
  private:
+  static YieldBudget& yield_budget() {
+    thread_local YieldBudget budget;
+    return budget;
+  }
+
   // Even a yield that nobody takes up delays a small exchange by a tenth, so they are rare until someone does.
   void offer_core() {
     thread_local int eager_yields = 0;
     if (eager_yields == 0 && now_ - std::max(idle_since_, last_yield_) < kLoneSpinTime) return;
     std::this_thread::yield();
     last_yield_ = Clock::now();
+    yield_budget().charge(now_, last_yield_);
     eager_yields = last_yield_ - now_ > kSpinTime ? kEagerYields : std::max(eager_yields - 1, 0);
   }
 
