@@ -68,7 +68,7 @@ test-arm: setup-build setup-xgrammar setup-portable setup-arm
 	$(CMAKE) --build build-arm --target test_cpu
 	$(CTEST) --test-dir build-arm --tests-regex '^arm_' --parallel 3
 
-test-full: setup-test
+test-full: setup-build setup-xgrammar setup-test
 	if [ "$$(id -u)" = 0 ]; then scripts/system_packages.sh --full; fi
 	$(PYTHON) scripts/test_full.py
 

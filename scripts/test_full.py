@@ -17,6 +17,18 @@ LOWEST_PRIORITY = 19
 STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
+class Stopped(SystemExit):
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.number = number
+
+
+def stop(number: int, _: object) -> None:
+    for each in STOP_SIGNALS:  # A second one would cut short the ending of the background steps.
+        signal.signal(each, signal.SIG_IGN)
+    raise Stopped(number)
+
+
 class Steps:
     """Runs targets of the Makefile, and keeps whether each passed."""
 
@@ -25,7 +37,12 @@ class Steps:
 
     def run(self, *steps: str) -> None:
         for step in steps:
-            self.has_passed[step] = subprocess.run(["make", *step.split()]).returncode == 0
+            with subprocess.Popen(["make", *step.split()]) as job:
+                try:
+                    self.has_passed[step] = job.wait() == 0
+                except Stopped as stopped:
+                    job.send_signal(stopped.number)
+                    raise
 
     @contextlib.contextmanager
     def beside(self, step: str, niceness: int = 0) -> Iterator[None]:
@@ -65,6 +82,8 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    for stop in STOP_SIGNALS:  # The background steps hear nothing from the terminal, and are ended on the way out.
-        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    # The background steps hear nothing from the terminal. They are ended by SIGINT, so must not inherit ignoring it.
+    for number in STOP_SIGNALS:
+        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
     sys.exit(main())

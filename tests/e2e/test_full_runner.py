@@ -1,5 +1,6 @@
 """The script behind `make test-full`, on a Makefile whose steps only leave marks."""
 
+import os
 import platform
 import signal
 import subprocess
@@ -22,12 +23,11 @@ def until(mark):
     return f"timeout {HANG_GUARD_S} sh -c 'until [ -e {mark} ]; do sleep 0.01; done'"
 
 
-def start(folder, recipes):
+def start(folder, recipes, *prefix):
     rules = [f"{step}:\n\t@touch {step}.began; {recipes.get(step, 'true')}\n" for step in STEPS]
     (folder / "Makefile").write_text("".join(rules))
-    return subprocess.Popen(
-        [sys.executable, ROOT / "scripts/test_full.py"], cwd=folder, stdout=subprocess.PIPE, text=True
-    )
+    command = [*prefix, sys.executable, ROOT / "scripts/test_full.py"]
+    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True, start_new_session=True)
 
 
 @pytest.mark.parametrize("failing", [None, *STEPS])
@@ -41,16 +41,29 @@ def test_every_step_runs_and_any_failure_counts(tmp_path, failing):
 
 
 def test_the_fuzzers_and_the_soak_run_beside_the_suites(tmp_path):
-    runner = start(tmp_path, dict.fromkeys(["fuzz", "soak"], until("test-arm.began")))
-    assert "FAILED" not in runner.communicate(timeout=3 * HANG_GUARD_S)[0]
+    recipes = {"test": until("fuzz.began"), "test-threads": until("soak.began")}
+    with start(tmp_path, recipes | dict.fromkeys(["fuzz", "soak"], until("test-arm.began"))) as runner:
+        assert runner.wait() == 0, runner.stdout.read()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_stopping_it_ends_the_background_steps(tmp_path, stop):
-    recipes = {step: f"echo $$$$ > {step}.id; mv {step}.id {step}.pid; exec sleep 600" for step in ["fuzz", "soak"]}
+@pytest.mark.parametrize(
+    ("send", "stop"),
+    [(os.killpg, signal.SIGINT), (os.killpg, signal.SIGHUP), (os.killpg, signal.SIGTERM), (os.kill, signal.SIGTERM)],
+)
+def test_stopping_it_ends_every_step(tmp_path, send, stop):
+    steps = ["fuzz", "soak", "test-threads"]
+    recipes = {step: f"echo $$$$ > {step}.id; mv {step}.id {step}.pid; exec sleep 600" for step in steps}
     with start(tmp_path, recipes) as runner:
-        subprocess.run(f"{until('fuzz.pid')} && {until('soak.pid')}", shell=True, cwd=tmp_path, check=True)
+        subprocess.run(" && ".join(until(f"{step}.pid") for step in steps), shell=True, cwd=tmp_path, check=True)
         sleepers = [psutil.Process(int(file.read_text())) for file in tmp_path.glob("*.pid")]
-        runner.send_signal(stop)
+        send(runner.pid, stop)
         assert runner.wait(HANG_GUARD_S) == 128 + stop
-    assert [each.is_running() for each in sleepers] == [False, False]
+    assert [each.is_running() for each in sleepers] == [False] * 3
+
+
+def test_under_nohup_it_outlives_its_terminal(tmp_path):
+    with start(tmp_path, {"test": until("hung-up")}, "nohup") as runner:
+        subprocess.run(until("test.began"), shell=True, cwd=tmp_path, check=True)
+        os.killpg(runner.pid, signal.SIGHUP)
+        (tmp_path / "hung-up").touch()
+        assert runner.wait(HANG_GUARD_S) == 0
