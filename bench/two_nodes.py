@@ -1,4 +1,4 @@
-"""Measures what a second one-thread node adds, in another network namespace and over TCP. It needs root."""
+"""Measures what a second one-thread node adds over TCP, mostly in another network namespace. It needs root."""
 
 import argparse
 import contextlib
@@ -70,7 +70,7 @@ def main() -> None:
         "Tensor decode, NVFP4": lambda name: compare(
             name, [*decode, "--quantize", "nvfp4"], TENSOR, ONE_NODE, 0.9, many, None
         ),
-        "The same, with a busy program on each core": lambda name: beside_busy_programs(
+        "The same on local nodes, with a busy program on each core": lambda name: beside_busy_programs(
             name, [*decode, "--quantize", "nvfp4"], many
         ),
         "Tensor prefill": lambda _: tensor_prefill(few),
