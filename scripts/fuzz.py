@@ -13,7 +13,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -125,9 +125,17 @@ class Campaign:
 def run(campaigns: list[Campaign], seconds: float, jobs: int) -> None:
     with ThreadPoolExecutor(jobs) as pool:
         list(pool.map(Campaign.retry_findings, campaigns))
-        while due := [each for each in campaigns if each.tally.cpu_s < seconds and not each.findings()]:
-            due.sort(key=lambda each: each.tally.cpu_s)
-            list(pool.map(lambda each: each.take_turn(seconds), due))
+        turns: dict[Future[None], Campaign] = {}
+        while True:
+            resting = [each for each in campaigns if each not in turns.values()]
+            due = [each for each in resting if each.tally.cpu_s < seconds and not each.findings()]
+            for each in sorted(due, key=lambda each: each.tally.cpu_s)[: jobs - len(turns)]:
+                turns[pool.submit(each.take_turn, seconds)] = each
+            if not turns:
+                return
+            for turn in wait(turns, return_when=FIRST_COMPLETED).done:
+                del turns[turn]
+                turn.result()
 
 
 def report(campaigns: list[Campaign]) -> None:
