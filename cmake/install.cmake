@@ -31,6 +31,10 @@ endif()
 
 install(TARGETS yoke_to_install yoke_library EXPORT yoke RUNTIME_DEPENDENCY_SET needed RUNTIME DESTINATION bin
         LIBRARY DESTINATION ${folder})
+# Unset, this policy warns of each library whose run path has a doubled slash, as some of conda's do.
+if(POLICY CMP0207)
+  install(CODE "cmake_policy(SET CMP0207 NEW)")
+endif()
 # The compiler's and the C library's own come from the system.
 install(RUNTIME_DEPENDENCY_SET needed DESTINATION ${folder}
         PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so" "^/usr/lib/" "^/System/")
