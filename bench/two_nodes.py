@@ -15,6 +15,11 @@ ONE_THREAD = ["--threads", "1"]
 TENSOR, PIPELINE = ["--tensor", "--shares", "1,1"], ["--pipeline"]
 
 
+def print_case(case: str, rates: list[float], against: list[float], alone: list[str], target: float | None) -> None:
+    lone = f"{statistics.median(against):.1f} on {'one thread' if alone == ONE_THREAD else 'two threads'}"
+    print_row(case, statistics.median(rates), lone, ratio_cell(rates, against, target))
+
+
 def compare(
     case: str, job: Sequence[object], split: list[str], alone: list[str], target: float, passes: int, mbit: int | None
 ) -> Benchmark:
@@ -25,9 +30,7 @@ def compare(
         two = stack.enter_context(Benchmark(passes, *flags, program=[*nodes.network.prefix(0), *nodes.head]))
         one = stack.enter_context(Benchmark(passes, *SHAPE, *job, *alone))
         take_turns(passes, [one, two])
-    rates, against = two.figures(rate), one.figures(rate)
-    lone = f"{statistics.median(against):.1f} on {'one thread' if alone == ONE_THREAD else 'two threads'}"
-    print_row(case, statistics.median(rates), lone, ratio_cell(rates, against, target))
+    print_case(case, two.figures(rate), one.figures(rate), alone, target)
     return two
 
 
@@ -49,9 +52,7 @@ def beside_busy_programs(case: str, job: Sequence[object], passes: int) -> None:
         for _ in os.sched_getaffinity(0):
             stack.callback(stack.enter_context(subprocess.Popen(["yes"], stdout=subprocess.DEVNULL)).kill)
         take_turns(passes, [one, two])
-    rates, against = two.figures("generation_tps"), one.figures("generation_tps")
-    lone = f"{statistics.median(against):.1f} on two threads"
-    print_row(case, statistics.median(rates), lone, ratio_cell(rates, against, None))
+    print_case(case, two.figures("generation_tps"), one.figures("generation_tps"), ONE_NODE, None)
 
 
 def main() -> None:
