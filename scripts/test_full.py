@@ -12,21 +12,28 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 LOWEST_PRIORITY = 19
 STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
-class Stopped(SystemExit):
-    def __init__(self, number: int) -> None:
-        super().__init__(128 + number)
-        self.number = number
-
-
 def stop(number: int, _: object) -> None:
-    for each in STOP_SIGNALS:  # A second one would cut short the ending of the background steps.
+    for each in STOP_SIGNALS:  # A second one would cut short the ending of the steps.
         signal.signal(each, signal.SIG_IGN)
-    raise Stopped(number)
+    sys.exit(128 + number)
+
+
+@contextlib.contextmanager
+def running(command: list[str], output: BinaryIO | None = None) -> Iterator[subprocess.Popen[bytes]]:
+    """Starts a command in a session of its own, so that all of it can be interrupted: make passes few signals on."""
+    job = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+    try:
+        yield job
+    finally:
+        if job.poll() is None:
+            os.killpg(job.pid, signal.SIGINT)
+            job.wait()
 
 
 class Steps:
@@ -37,12 +44,8 @@ class Steps:
 
     def run(self, *steps: str) -> None:
         for step in steps:
-            with subprocess.Popen(["make", *step.split()]) as job:
-                try:
-                    self.has_passed[step] = job.wait() == 0
-                except Stopped as stopped:
-                    job.send_signal(stopped.number)
-                    raise
+            with running(["make", *step.split()]) as job:
+                self.has_passed[step] = job.wait() == 0
 
     @contextlib.contextmanager
     def beside(self, step: str, niceness: int = 0) -> Iterator[None]:
@@ -50,20 +53,13 @@ class Steps:
         log = Path(f"build/{step}.log")
         log.parent.mkdir(exist_ok=True)
         print(f"make {step} runs in the background, and writes to {log}.", flush=True)
-        with log.open("wb") as output:
-            command = ["nice", "-n", str(niceness), "make", step]
-            job = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
-        try:
+        with log.open("wb") as output, running(["nice", "-n", str(niceness), "make", step], output) as job:
             # Where Linux shares out the cores by session, `nice` alone counts only within one.
             with contextlib.suppress(OSError):
                 Path(f"/proc/{job.pid}/autogroup").write_text(str(niceness))
             yield
             print(f"Waiting for make {step}.", flush=True)
             self.has_passed[step] = job.wait() == 0
-        finally:
-            if job.poll() is None:
-                os.killpg(job.pid, signal.SIGINT)
-                job.wait()
         print(log.read_text(errors="replace"), flush=True)
 
 
@@ -82,7 +78,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    # The background steps hear nothing from the terminal. They are ended by SIGINT, so must not inherit ignoring it.
+    # The steps hear nothing from the terminal. They are ended by SIGINT, so must not inherit ignoring it.
     for number in STOP_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)

@@ -32,6 +32,12 @@ def wait_until(condition, what):
         time.sleep(0.005)
 
 
+def has_gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 class Run:
     """One command, in a process group of its own, which its ranks share. Leaving the block kills what remains."""
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from paths import ROOT
 
-from cli import HANG_GUARD_S
+from cli import HANG_GUARD_S, has_gone, wait_until
 
 STEPS = ["test", "test-sanitize", "test-threads", "test-portable", "test-arm", "soak", "fuzz"]
 
@@ -46,19 +46,19 @@ def test_the_fuzzers_and_the_soak_run_beside_the_suites(tmp_path):
         assert runner.wait() == 0, runner.stdout.read()
 
 
-@pytest.mark.parametrize(
-    ("send", "stop"),
-    [(os.killpg, signal.SIGINT), (os.killpg, signal.SIGHUP), (os.killpg, signal.SIGTERM), (os.kill, signal.SIGTERM)],
-)
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP, signal.SIGTERM])
 def test_stopping_it_ends_every_step(tmp_path, send, stop):
     steps = ["fuzz", "soak", "test-threads"]
-    recipes = {step: f"echo $$$$ > {step}.id; mv {step}.id {step}.pid; exec sleep 600" for step in steps}
+    sleeper = "sh -c 'echo $$$$ > $@.id; mv $@.id $@.pid; exec sleep 600'"
+    recipes = dict.fromkeys(steps, f"{sleeper} || true")  # As in `make test`, the suite is not make's own child.
     with start(tmp_path, recipes) as runner:
         subprocess.run(" && ".join(until(f"{step}.pid") for step in steps), shell=True, cwd=tmp_path, check=True)
         sleepers = [psutil.Process(int(file.read_text())) for file in tmp_path.glob("*.pid")]
         send(runner.pid, stop)
         assert runner.wait(HANG_GUARD_S) == 128 + stop
-    assert [each.is_running() for each in sleepers] == [False] * 3
+    assert len(sleepers) == len(steps)
+    wait_until(lambda: all(map(has_gone, sleepers)), "every step has ended")
 
 
 def test_under_nohup_it_outlives_its_terminal(tmp_path):

@@ -18,7 +18,7 @@ from control_channel import mock_server, receive, take_text, text, tls_context
 from nodes import ENDLESS_REPLY, KEY, SHORT_REPLY, Node, write_key
 from plain_checkpoint import write_checkpoint
 
-from cli import HANG_GUARD_S, Run, error_of, json_of, only_error, run, wait_until
+from cli import HANG_GUARD_S, Run, error_of, has_gone, json_of, only_error, run, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +179,7 @@ def test_a_killed_node_is_named_and_takes_its_rank_along(node, using):
         (rank,) = node.ranks()
         node.process.kill()
         assert re.match(rf"rank 1 \(.* at {node.address}\): the node has ended", warning_of(head))
-    wait_until(lambda: not rank.is_running() or rank.status() == psutil.STATUS_ZOMBIE, "the rank has gone")
+    wait_until(lambda: has_gone(rank), "the rank has gone")
 
 
 @pytest.mark.slow

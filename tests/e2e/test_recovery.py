@@ -24,7 +24,7 @@ from paths import YOKE
 from plain_checkpoint import write_chat_checkpoint, write_checkpoint
 from safetensors.numpy import load_file, save_file
 
-from cli import HANG_GUARD_S, Run, error_of, json_of, output_of, wait_until
+from cli import HANG_GUARD_S, Run, error_of, has_gone, json_of, output_of, wait_until
 
 DEADLINE = ["--fault-deadline", 2]
 LONG = {"prompt": "Hello", "max_tokens": 600, "temperature": 0.9, "seed": 1, "presence_penalty": 0.5, "logprobs": 2}
@@ -52,12 +52,6 @@ def undisturbed(flags):
 @pytest.fixture
 def key(tmp_path):
     return ["--key-file", write_key(tmp_path / "key")]
-
-
-def has_gone(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 @contextlib.contextmanager
