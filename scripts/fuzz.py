@@ -1,15 +1,18 @@
 """Runs the targets of tests/fuzz under libFuzzer, AddressSanitizer and UndefinedBehaviorSanitizer.
 
-Each runs until it has had so many seconds of CPU time, counting those of earlier runs: corpora, logs and tallies stay
-in build-fuzz/campaigns, which you remove to start afresh. A target stops at a finding. Its input is kept there, and
-is tried again by each later run, until it passes.
+Each runs until it has had so many seconds of CPU time, counting those of earlier runs of the same program: corpora,
+logs and tallies stay in build-fuzz/campaigns, which you remove to start afresh. A target stops at a finding. Its input
+is kept there, and is tried again by each later run, until it passes. A crash or leak that its input does not repeat
+alone leaves a log, which counts as open until you remove it.
 """
 
 import argparse
+import hashlib
 import json
 import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -35,6 +38,12 @@ class Tally:
     executions: int = 0
     edges: int = 0
     fixed: int = 0
+    program_sha256: str = ""
+    earlier_programs_cpu_s: float = 0
+
+    @property
+    def program_cpu_s(self) -> float:
+        return self.cpu_s - self.earlier_programs_cpu_s
 
 
 def build(targets: list[str], jobs: int) -> None:
@@ -64,13 +73,22 @@ def build(targets: list[str], jobs: int) -> None:
 class Campaign:
     def __init__(self, name: str) -> None:
         self.name, self.program, self.folder = name, BUILD / "tests" / f"fuzz_{name}", BUILD / "campaigns" / name
-        for part in ("corpus", "findings"):
+        for part in ("corpus", "findings", "unrepeated"):
             (self.folder / part).mkdir(parents=True, exist_ok=True)
         self.tally_file = self.folder / "tally.json"
         self.tally = Tally(**json.loads(self.tally_file.read_text())) if self.tally_file.exists() else Tally()
 
     def findings(self) -> list[Path]:
         return sorted(path for path in (self.folder / "findings").iterdir() if path.suffix != ".log")
+
+    def unrepeated(self) -> list[Path]:
+        return sorted((self.folder / "unrepeated").iterdir())
+
+    def resume(self) -> None:
+        digest = hashlib.sha256(self.program.read_bytes()).hexdigest()
+        if digest != self.tally.program_sha256:
+            self.tally.program_sha256, self.tally.earlier_programs_cpu_s = digest, self.tally.cpu_s
+        self.retry_findings()
 
     def execute(self, arguments: list[str | Path], cpu_limit: str, log: Path, stack_depth: int) -> tuple[int, float]:
         """The exit status and the CPU seconds of a run. A soft limit stops the driver; a hard one kills it."""
@@ -99,7 +117,8 @@ class Campaign:
         self.save()
 
     def take_turn(self, goal_s: float) -> None:
-        turn_s = math.ceil(min(goal_s - self.tally.cpu_s, max(self.tally.cpu_s, FIRST_TURN_S), LONGEST_TURN_S))
+        had_s = self.tally.program_cpu_s
+        turn_s = math.ceil(min(goal_s - had_s, max(had_s, FIRST_TURN_S), LONGEST_TURN_S))
         subprocess.run([self.program, f"--export={self.folder}"], check=True)
         log = self.folder / "last.log"
         options = [f"-dict={self.folder}/dictionary", f"-artifact_prefix={self.folder}/findings/"]
@@ -114,7 +133,10 @@ class Campaign:
         text = log.read_text(errors="replace")
         self.tally.executions += sum(map(int, re.findall(r"number_of_executed_units: (\d+)", text)))
         self.tally.edges = max(map(int, re.findall(r" cov: (\d+)", text)), default=self.tally.edges)
+        faults = [path for path in self.findings() if path.name.startswith(("crash-", "leak-"))]
         self.retry_findings()
+        for path in set(faults) - set(self.findings()):
+            shutil.copy(log, self.folder / "unrepeated" / f"{path.name}.log")
 
     def save(self) -> None:
         draft = self.tally_file.with_suffix(".partial")
@@ -124,12 +146,12 @@ class Campaign:
 
 def run(campaigns: list[Campaign], seconds: float, jobs: int) -> None:
     with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(Campaign.retry_findings, campaigns))
+        list(pool.map(Campaign.resume, campaigns))
         turns: dict[Future[None], Campaign] = {}
         while True:
             resting = [each for each in campaigns if each not in turns.values()]
-            due = [each for each in resting if each.tally.cpu_s < seconds and not each.findings()]
-            for each in sorted(due, key=lambda each: each.tally.cpu_s)[: jobs - len(turns)]:
+            due = [each for each in resting if each.tally.program_cpu_s < seconds and not each.findings()]
+            for each in sorted(due, key=lambda each: each.tally.program_cpu_s)[: jobs - len(turns)]:
                 turns[pool.submit(each.take_turn, seconds)] = each
             if not turns:
                 return
@@ -141,12 +163,14 @@ def run(campaigns: list[Campaign], seconds: float, jobs: int) -> None:
 def report(campaigns: list[Campaign]) -> None:
     print("| Target | CPU seconds | Executions | Edges covered | Findings fixed | Open |\n|---|--:|--:|--:|--:|--:|")
     for each in campaigns:
-        tally = each.tally
-        figures = f"{tally.cpu_s:.0f} | {tally.executions:,} | {tally.edges:,} | {tally.fixed} | {len(each.findings())}"
+        tally, open_count = each.tally, len(each.findings() + each.unrepeated())
+        figures = f"{tally.cpu_s:.0f} | {tally.executions:,} | {tally.edges:,} | {tally.fixed} | {open_count}"
         print(f"| {each.name} | {figures} |")
     for each in campaigns:
         for path in each.findings():
             print(f"\nSee {path.with_suffix('.log')}, or run\n  {each.program} {path}")
+        for log in each.unrepeated():
+            print(f"\nSee {log}. Its input passes alone, and has joined the corpus. Remove the log to close it.")
 
 
 def main() -> int:
@@ -167,7 +191,7 @@ def main() -> int:
             build(targets, arguments.jobs)
         run(campaigns, arguments.seconds, arguments.jobs)
     report(campaigns)
-    return 1 if any(each.findings() for each in campaigns) else 0
+    return 1 if any(each.findings() or each.unrepeated() for each in campaigns) else 0
 
 
 if __name__ == "__main__":
