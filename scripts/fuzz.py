@@ -2,8 +2,8 @@
 
 Each runs until it has had so many seconds of CPU time, counting those of earlier runs of the same program: corpora,
 logs and tallies stay in build-fuzz/campaigns, which you remove to start afresh. A target stops at a finding. Its input
-is kept there, and is tried again by each later run, until it passes. A crash or leak that its input does not repeat
-alone leaves a log, which counts as open until you remove it.
+is kept there, and is tried again by each later run, until it passes. If it passes on the very program that failed, and
+was not merely slow, it leaves a log, which counts as open until you remove it.
 """
 
 import argparse
@@ -29,6 +29,7 @@ TARGETS = sorted(path.stem for path in (ROOT / "tests/fuzz/targets").glob("*.cpp
 FIRST_TURN_S, LONGEST_TURN_S = 30, 150
 # One input that needs more is a finding. libFuzzer's own limit is on the wall clock, so it only raises a suspicion.
 INPUT_CPU_S, INPUT_WALL_S = 10, 120
+SLOW_FINDINGS = ("timeout-", "slow-unit-")
 LIMITS = ["-max_len=4096", "-rss_limit_mb=3000", "-malloc_limit_mb=1000"]
 
 
@@ -75,7 +76,8 @@ class Campaign:
         self.name, self.program, self.folder = name, BUILD / "tests" / f"fuzz_{name}", BUILD / "campaigns" / name
         for part in ("corpus", "findings", "unrepeated"):
             (self.folder / part).mkdir(parents=True, exist_ok=True)
-        self.tally_file = self.folder / "tally.json"
+        # No turn begins while a finding is open, so the last one's log holds the trace of each.
+        self.turn_log, self.tally_file = self.folder / "last.log", self.folder / "tally.json"
         self.tally = Tally(**json.loads(self.tally_file.read_text())) if self.tally_file.exists() else Tally()
 
     def findings(self) -> list[Path]:
@@ -86,9 +88,10 @@ class Campaign:
 
     def resume(self) -> None:
         digest = hashlib.sha256(self.program.read_bytes()).hexdigest()
-        if digest != self.tally.program_sha256:
+        has_changed = digest != self.tally.program_sha256
+        if has_changed:
             self.tally.program_sha256, self.tally.earlier_programs_cpu_s = digest, self.tally.cpu_s
-        self.retry_findings()
+        self.retry_findings(has_changed)
 
     def execute(self, arguments: list[str | Path], cpu_limit: str, log: Path, stack_depth: int) -> tuple[int, float]:
         """The exit status and the CPU seconds of a run. A soft limit stops the driver; a hard one kills it."""
@@ -105,22 +108,26 @@ class Campaign:
                 _, status, usage = os.wait4(process.pid, 0)
         return os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
 
-    def retry_findings(self) -> None:
+    def retry_findings(self, has_program_changed: bool) -> None:
         """Moves those that pass on their own into the corpus. The others get a log of their failure."""
         for path in self.findings():
             log = path.with_suffix(".log")
             was_confirmed = log.exists()
-            if self.execute(["-timeout=0", path], f"-t {INPUT_CPU_S}", log, 30)[0] == 0:
-                path.rename(self.folder / "corpus" / path.name)
-                log.unlink()
+            if self.execute(["-timeout=0", path], f"-t {INPUT_CPU_S}", log, 30)[0] != 0:
+                continue
+            if has_program_changed:
                 self.tally.fixed += was_confirmed
+            elif not path.name.startswith(SLOW_FINDINGS):
+                shutil.copy(self.turn_log, self.folder / "unrepeated" / log.name)
+            path.rename(self.folder / "corpus" / path.name)
+            log.unlink()
         self.save()
 
     def take_turn(self, goal_s: float) -> None:
         had_s = self.tally.program_cpu_s
         turn_s = math.ceil(min(goal_s - had_s, max(had_s, FIRST_TURN_S), LONGEST_TURN_S))
         subprocess.run([self.program, f"--export={self.folder}"], check=True)
-        log = self.folder / "last.log"
+        log = self.turn_log
         options = [f"-dict={self.folder}/dictionary", f"-artifact_prefix={self.folder}/findings/"]
         options += [f"-timeout={INPUT_WALL_S}", f"-report_slow_units={INPUT_CPU_S}", "-print_final_stats=1"]
         options += ["-mutate_depth=2"]  # Few documents are still accepted after more changes at once.
@@ -133,10 +140,7 @@ class Campaign:
         text = log.read_text(errors="replace")
         self.tally.executions += sum(map(int, re.findall(r"number_of_executed_units: (\d+)", text)))
         self.tally.edges = max(map(int, re.findall(r" cov: (\d+)", text)), default=self.tally.edges)
-        faults = [path for path in self.findings() if path.name.startswith(("crash-", "leak-"))]
-        self.retry_findings()
-        for path in set(faults) - set(self.findings()):
-            shutil.copy(log, self.folder / "unrepeated" / f"{path.name}.log")
+        self.retry_findings(has_program_changed=False)
 
     def save(self) -> None:
         draft = self.tally_file.with_suffix(".partial")
@@ -161,11 +165,12 @@ def run(campaigns: list[Campaign], seconds: float, jobs: int) -> None:
 
 
 def report(campaigns: list[Campaign]) -> None:
-    print("| Target | CPU seconds | Executions | Edges covered | Findings fixed | Open |\n|---|--:|--:|--:|--:|--:|")
+    print("| Target | CPU seconds | On the latest program | Executions | Edges covered | Findings fixed | Open |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for each in campaigns:
         tally, open_count = each.tally, len(each.findings() + each.unrepeated())
-        figures = f"{tally.cpu_s:.0f} | {tally.executions:,} | {tally.edges:,} | {tally.fixed} | {open_count}"
-        print(f"| {each.name} | {figures} |")
+        work = f"{tally.cpu_s:.0f} | {tally.program_cpu_s:.0f} | {tally.executions:,} | {tally.edges:,}"
+        print(f"| {each.name} | {work} | {tally.fixed} | {open_count} |")
     for each in campaigns:
         for path in each.findings():
             print(f"\nSee {path.with_suffix('.log')}, or run\n  {each.program} {path}")

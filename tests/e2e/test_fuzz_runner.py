@@ -1,5 +1,6 @@
 """The script behind `make fuzz`, on stand-ins for its targets."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -54,6 +55,15 @@ def test_only_a_changed_program_is_fuzzed_again(tmp_path):
     assert (result.returncode, fuzzed) == (0, {"b"})
 
 
+def test_a_changed_program_starts_its_time_afresh(tmp_path):
+    add_target(tmp_path, "a", turn="ulimit -S -t > turn_s")
+    campaign = tmp_path / "build-fuzz/campaigns/a"
+    campaign.mkdir(parents=True)
+    (campaign / "tally.json").write_text(json.dumps({"cpu_s": 600, "executions": 7}))
+    assert "| a | 600 | 0 | 7 |" in fuzz(tmp_path)[0].stdout
+    assert (tmp_path / "turn_s").read_text() == "1\n"
+
+
 def test_a_slow_turn_holds_up_no_other(tmp_path):
     add_target(tmp_path, "a", turn=f"timeout {HANG_GUARD_S} sh -c 'until grep -q c turns; do sleep 0.01; done'")
     for name in "bc":
@@ -71,7 +81,7 @@ def test_a_finding_is_open_until_its_input_passes(tmp_path):
     assert result.stdout.endswith("| 1 | 0 |\n")
 
 
-@pytest.mark.parametrize("kind", ["crash", "leak"])
+@pytest.mark.parametrize("kind", ["crash", "leak", "oom"])
 def test_a_fault_that_does_not_recur_keeps_its_trace(tmp_path, kind):
     add_target(tmp_path, "a", turn=finding(kind))
     log = tmp_path / f"build-fuzz/campaigns/a/unrepeated/{kind}-1.log"
@@ -82,6 +92,16 @@ def test_a_fault_that_does_not_recur_keeps_its_trace(tmp_path, kind):
     assert fuzz(tmp_path)[0].returncode == 0
 
 
-def test_an_input_that_was_only_slow_on_a_busy_machine_is_no_finding(tmp_path):
-    add_target(tmp_path, "a", turn=finding("timeout"))
+@pytest.mark.parametrize("first_retry", ["exit 1", "kill $PPID"], ids=["repeats once", "run is stopped"])
+def test_only_a_change_fixes_a_crash(tmp_path, first_retry):
+    add_target(tmp_path, "a", turn=finding("crash"), retry=f"mkdir retried || exit 0; {first_retry}")
+    assert fuzz(tmp_path)[0].returncode != 0
+    result = fuzz(tmp_path)[0]
+    assert (result.returncode, "| 0 | 1 |\n" in result.stdout) == (1, True)
+    assert (tmp_path / "build-fuzz/campaigns/a/unrepeated/crash-1.log").read_text() == "the trace\n"
+
+
+@pytest.mark.parametrize("kind", ["timeout", "slow-unit"])
+def test_an_input_that_was_only_slow_on_a_busy_machine_is_no_finding(tmp_path, kind):
+    add_target(tmp_path, "a", turn=finding(kind))
     assert fuzz(tmp_path)[0].returncode == 0
