@@ -2,6 +2,9 @@
 
 The suites often leave a core idle, so the two runs of fixed length go on beside them. The fuzzers count CPU time, and
 lose nothing at the lowest priority. The soak needs a fair share, and starts with the suites that mostly compile.
+
+Each step has a session of its own. Ctrl-C and the other signals of STOP_SIGNALS end them all, but Ctrl-Z and SIGKILL
+reach only this script.
 """
 
 import contextlib
@@ -15,7 +18,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 LOWEST_PRIORITY = 19
-STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT]
+# How long an interrupted step may take to remove its namespaces and end its servers.
+GRACE_S = 60.0
 
 
 def stop(number: int, _: object) -> None:
@@ -33,7 +38,11 @@ def running(command: list[str], output: BinaryIO | None = None) -> Iterator[subp
     finally:
         if job.poll() is None:
             os.killpg(job.pid, signal.SIGINT)
-            job.wait()
+            try:
+                job.wait(GRACE_S)
+            except subprocess.TimeoutExpired:
+                os.killpg(job.pid, signal.SIGKILL)
+                job.wait()
 
 
 class Steps:

@@ -1,5 +1,6 @@
 """The script behind `make test-full`, on a Makefile whose steps only leave marks."""
 
+import importlib.util
 import os
 import platform
 import signal
@@ -47,7 +48,7 @@ def test_the_fuzzers_and_the_soak_run_beside_the_suites(tmp_path):
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGQUIT])
 def test_stopping_it_ends_every_step(tmp_path, send, stop):
     steps = ["fuzz", "soak", "test-threads"]
     sleeper = "sh -c 'echo $$$$ > $@.id; mv $@.id $@.pid; exec sleep 600'"
@@ -59,6 +60,17 @@ def test_stopping_it_ends_every_step(tmp_path, send, stop):
         assert runner.wait(HANG_GUARD_S) == 128 + stop
     assert len(sleepers) == len(steps)
     wait_until(lambda: all(map(has_gone, sleepers)), "every step has ended")
+
+
+def test_a_step_that_ignores_the_interrupt_is_killed(tmp_path):
+    spec = importlib.util.spec_from_file_location("runner", ROOT / "scripts/test_full.py")
+    runner = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(runner)
+    runner.GRACE_S = 0.1
+    mark = tmp_path / "deaf"
+    with runner.running(["sh", "-c", f'trap "" INT; touch "$0"; exec sleep {HANG_GUARD_S}', mark]) as job:
+        wait_until(mark.exists, "the step ignores interrupts")
+    assert job.returncode == -signal.SIGKILL
 
 
 def test_under_nohup_it_outlives_its_terminal(tmp_path):
