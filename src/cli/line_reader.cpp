@@ -1,6 +1,7 @@
 #include "cli/line_reader.h"
 
 #include <histedit.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <clocale>
@@ -42,11 +43,15 @@ class LineReader::Editor {
     el_set(line_.get(), EL_EDITOR, "emacs");
     el_set(line_.get(), EL_SIGNAL, 1);  // Puts the terminal back before a signal has its effect.
     el_set(line_.get(), EL_SAFEREAD, 1);
-    el_set(line_.get(), EL_PROMPT, +[](EditLine* /*line*/) { return kInputPrompt; });
+    el_set(line_.get(), EL_CLIENTDATA, this);
+    el_set(line_.get(), EL_PROMPT, prompt);
+    el_set(line_.get(), EL_ADDFN, "end-if-typed-ahead", "Ends the input at an early Ctrl-D", end_if_typed_ahead);
+    el_set(line_.get(), EL_BIND, "^@", "end-if-typed-ahead", nullptr);
     el_set(line_.get(), EL_BIND, "^R", "em-inc-search-prev", nullptr);
   }
 
   std::optional<std::string> next() {
+    waiting_bytes_.reset();
     int length = 0;
     const char* typed = el_gets(line_.get(), &length);
     if (typed == nullptr || length <= 0) return std::cerr << '\n', std::nullopt;
@@ -58,6 +63,28 @@ class LineReader::Editor {
   }
 
  private:
+  static Editor& owner_of(EditLine* line) {
+    void* editor = nullptr;
+    el_get(line, EL_CLIENTDATA, &editor);
+    return *static_cast<Editor*>(editor);
+  }
+
+  // Takes the terminal before the prompt shows, and after the library has begun to watch for signals.
+  static const char* prompt(EditLine* line) {
+    if (std::optional<int>& waiting = owner_of(line).waiting_bytes_; !waiting) {
+      el_set(line, EL_PREP_TERM, 1);
+      ::ioctl(STDIN_FILENO, FIONREAD, &waiting.emplace(0));
+    }
+    return kInputPrompt;
+  }
+
+  // Linux hands over a Ctrl-D that was typed before the prompt as a NUL. One typed at the prompt is Ctrl-Space.
+  static unsigned char end_if_typed_ahead(EditLine* line, int /*key*/) {
+    const LineInfo* text = el_line(line);
+    return owner_of(line).waiting_bytes_ > 0 && text->lastchar == text->buffer ? CC_EOF : CC_NORM;
+  }
+
+  std::optional<int> waiting_bytes_;  // Typed ahead of this line's prompt.
   std::unique_ptr<History, void (*)(History*)> history_{history_init(), history_end};
   std::unique_ptr<EditLine, void (*)(EditLine*)> line_{nullptr, el_end};
 };

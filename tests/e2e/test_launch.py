@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import shutil
 import signal
 import subprocess
@@ -76,19 +75,6 @@ def test_standard_input_reaches_the_command(model):
     assert output_of("launch", "-n", 2, "--", "mlx_lm.chat", *flags, stdin=typed) == output_of(
         "chat", *flags, stdin=typed
     )
-
-
-def test_on_a_terminal_chat_prompts_and_ends_at_ctrl_d(model):
-    keyboard, terminal = pty.openpty()
-    command = [YOKE, "launch", "--", "chat", "--model", model]
-    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as launcher:
-        os.close(terminal)
-        screen = b""
-        while not screen.endswith(b"> "):
-            screen += os.read(keyboard, 1000)
-        os.write(keyboard, b"\x04")
-        assert launcher.wait(HANG_GUARD_S) == 0
-    os.close(keyboard)
 
 
 def test_the_commands_own_failure_is_passed_on(model):

@@ -12,9 +12,11 @@ import pytest
 from paths import YOKE
 from plain_checkpoint import write_chat_checkpoint
 
-from cli import HANG_GUARD_S, error_of, output_of, wait_until
+from cli import HANG_GUARD_S, error_of, output_of
 
 UP, LEFT, BACKSPACE, LINE_START, END_OF_INPUT = "\x1b[A", "\x1b[D", "\x7f", "\x01", "\x04"
+CTRL_SPACE = "\x00"
+LAUNCH = ["launch", "--"]
 
 
 class Terminal:
@@ -49,10 +51,17 @@ class Terminal:
             self.screen += os.read(self.keyboard, 1 << 16)
         self.screen = self.screen[match.end() :]
 
+    def type(self, keys):
+        os.write(self.keyboard, keys.encode())
+
     def type_at_prompt(self, keys):
         self.wait_for(rb">> ")
-        wait_until(self.is_editing, "the editor has the terminal")
-        os.write(self.keyboard, keys.encode())
+        self.type(keys)
+
+    def output_at_end(self):
+        output = self.process.communicate(timeout=HANG_GUARD_S)[0].decode()
+        assert self.process.returncode == 0 and not self.is_editing()
+        return output
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +77,30 @@ def test_chat_edits_lines_and_recalls_them(chat):
             terminal.type_at_prompt(keys + "\r")
             terminal.wait_for(rb"\n")
         terminal.type_at_prompt(END_OF_INPUT)
-        replies = terminal.process.communicate(timeout=HANG_GUARD_S)[0].decode()
-        assert terminal.process.returncode == 0 and not terminal.is_editing()
-    assert replies == output_of(*chat, stdin="\n".join(typed.values()))
+        assert terminal.output_at_end() == output_of(*chat, stdin="\n".join(typed.values()))
+
+
+@pytest.mark.parametrize("prefix", [[], LAUNCH])
+@pytest.mark.parametrize("lines", ["", "Hello\nAnd then?\n"])
+def test_ctrl_d_typed_while_the_model_loads_ends_chat_in_its_turn(chat, prefix, lines):
+    with Terminal(*prefix, *chat) as terminal:
+        terminal.type(lines + END_OF_INPUT)
+        assert terminal.output_at_end() == output_of(*chat, stdin=lines)
+
+
+def test_ctrl_space_does_not_end_chat(chat):
+    with Terminal(*chat) as terminal:
+        terminal.type_at_prompt(f"{CTRL_SPACE}Hello\r")
+        terminal.wait_for(rb"\n")
+        terminal.type_at_prompt(END_OF_INPUT)
+        assert terminal.output_at_end() == output_of(*chat, stdin="Hello")
+
+
+@pytest.mark.parametrize("keys", ["", f"Hel{END_OF_INPUT * 2}lo\n"])
+def test_a_launched_chat_ends_at_ctrl_d_only_on_an_empty_line(chat, keys):
+    with Terminal(*LAUNCH, *chat) as terminal:
+        terminal.type_at_prompt(keys + END_OF_INPUT)
+        assert terminal.output_at_end() == output_of(*chat, stdin=keys.replace(END_OF_INPUT, ""))
 
 
 def test_ctrl_c_at_the_prompt_gives_the_terminal_back(chat):

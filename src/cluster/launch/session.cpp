@@ -144,7 +144,9 @@ void Session::pass_on_input() {
     if (::poll(streams.data(), streams.size(), -1) <= 0) continue;
     if (streams[1].revents != 0) return;
     const std::string bytes = read_some(STDIN_FILENO);
-    if (!write_all(input_.number(), frame_input(bytes)) || bytes.empty()) return;
+    // Typing goes on after Ctrl-D, which does not end a line that holds text.
+    const bool may_go_on = !bytes.empty() || (has_terminal_ && streams[0].revents == POLLIN);
+    if (!write_all(input_.number(), frame_input(bytes)) || !may_go_on) return;
   }
 }
 
