@@ -2,8 +2,8 @@
 
 Each runs until it has had so many seconds of CPU time, counting those of earlier runs of the same program: corpora,
 logs and tallies stay in build-fuzz/campaigns, which you remove to start afresh. A target stops at a finding. Its input
-is kept there, and is tried again by each later run, until it passes. If it passes on the very program that failed, and
-was not merely slow, it leaves a log, which counts as open until you remove it.
+is kept there, and is tried again by each later run, until it passes. If it passes on the very program that failed, it
+leaves a log, which counts as open until you remove it. Only an input that was slow just once is excused.
 """
 
 import argparse
@@ -117,7 +117,7 @@ class Campaign:
                 continue
             if has_program_changed:
                 self.tally.fixed += was_confirmed
-            elif not path.name.startswith(SLOW_FINDINGS):
+            elif was_confirmed or not path.name.startswith(SLOW_FINDINGS):
                 shutil.copy(self.turn_log, self.folder / "unrepeated" / log.name)
             path.rename(self.folder / "corpus" / path.name)
             log.unlink()

@@ -93,12 +93,13 @@ def test_a_fault_that_does_not_recur_keeps_its_trace(tmp_path, kind):
 
 
 @pytest.mark.parametrize("first_retry", ["exit 1", "kill $PPID"], ids=["repeats once", "run is stopped"])
-def test_only_a_change_fixes_a_crash(tmp_path, first_retry):
-    add_target(tmp_path, "a", turn=finding("crash"), retry=f"mkdir retried || exit 0; {first_retry}")
+@pytest.mark.parametrize("kind", ["crash", "timeout"])
+def test_only_a_change_fixes_a_finding(tmp_path, kind, first_retry):
+    add_target(tmp_path, "a", turn=finding(kind), retry=f"mkdir retried || exit 0; {first_retry}")
     assert fuzz(tmp_path)[0].returncode != 0
     result = fuzz(tmp_path)[0]
     assert (result.returncode, "| 0 | 1 |\n" in result.stdout) == (1, True)
-    assert (tmp_path / "build-fuzz/campaigns/a/unrepeated/crash-1.log").read_text() == "the trace\n"
+    assert (tmp_path / f"build-fuzz/campaigns/a/unrepeated/{kind}-1.log").read_text() == "the trace\n"
 
 
 @pytest.mark.parametrize("kind", ["timeout", "slow-unit"])
