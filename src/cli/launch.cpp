@@ -86,7 +86,7 @@ LaunchResult launch_until_stopped(LaunchOptions options) {
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(number, [](int caught) { stop_signal = caught; }) == SIG_IGN) std::signal(number, SIG_IGN);
   }
-  std::signal(SIGTTIN, SIG_IGN);  // In the background, the command finds its input empty.
+  std::signal(SIGTTIN, SIG_IGN);  // In the background, reading the terminal fails and the command runs on.
   options.stop_signal = &stop_signal;
   try {
     LaunchResult result = launch_command(options);

@@ -78,7 +78,7 @@ class LineReader::Editor {
     return kInputPrompt;
   }
 
-  // Linux hands over a Ctrl-D that was typed before the prompt as a NUL. One typed at the prompt is Ctrl-Space.
+  // Linux hands over a Ctrl-D that was typed before the prompt as a NUL. If nothing was, a NUL is Ctrl-Space.
   static unsigned char end_if_typed_ahead(EditLine* line, int /*key*/) {
     const LineInfo* text = el_line(line);
     return owner_of(line).waiting_bytes_ > 0 && text->lastchar == text->buffer ? CC_EOF : CC_NORM;

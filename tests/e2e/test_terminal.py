@@ -1,5 +1,6 @@
 """What a person at a terminal gets: editing, progress and suggestions."""
 
+import fcntl
 import os
 import pty
 import re
@@ -20,17 +21,23 @@ LAUNCH = ["launch", "--"]
 
 
 class Terminal:
-    """Runs a command whose input and log are a terminal. Its output is a pipe."""
+    """Runs a command whose input and log are a terminal. Its output is a pipe.
 
-    def __init__(self, *arguments):
+    With a `script`, a shell with job control owns the terminal, and has the command as "$@".
+    """
+
+    def __init__(self, *arguments, script=None):
         self.keyboard, self.device = pty.openpty()
         termios.tcsetwinsize(self.device, (24, 100))
+        shell = ["bash", "-mc", script, "bash"] if script else []
         self.process = subprocess.Popen(
-            [str(word) for word in (YOKE, *arguments)],
+            [str(word) for word in (*shell, YOKE, *arguments)],
             stdin=self.device,
             stdout=subprocess.PIPE,
             stderr=self.device,
             env=os.environ | {"TERM": "xterm", "LC_ALL": "C"},
+            start_new_session=bool(script),
+            preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if script else None,
         )
         self.screen = b""
 
@@ -101,6 +108,16 @@ def test_a_launched_chat_ends_at_ctrl_d_only_on_an_empty_line(chat, keys):
     with Terminal(*LAUNCH, *chat) as terminal:
         terminal.type_at_prompt(keys + END_OF_INPUT)
         assert terminal.output_at_end() == output_of(*chat, stdin=keys.replace(END_OF_INPUT, ""))
+
+
+def test_a_chat_launched_in_the_background_waits_for_the_terminal(chat, tmp_path):
+    script = f'"$@" & until [ -e "{tmp_path}/fg" ]; do sleep 0.01; done; fg >&2'
+    with Terminal(*LAUNCH, *chat, script=script) as terminal:
+        terminal.type("Hello\n")
+        terminal.type_at_prompt(END_OF_INPUT)
+        (tmp_path / "fg").touch()
+        output = terminal.process.communicate(timeout=HANG_GUARD_S)[0].decode()
+    assert (terminal.process.returncode, output) == (0, output_of(*chat, stdin="Hello"))
 
 
 def test_ctrl_c_at_the_prompt_gives_the_terminal_back(chat):

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <charconv>
 #include <csignal>
 #include <cstring>
@@ -143,10 +144,15 @@ void Session::pass_on_input() {
     std::array<pollfd, 2> streams = {{{STDIN_FILENO, POLLIN, 0}, {input_.number(), 0, 0}}};
     if (::poll(streams.data(), streams.size(), -1) <= 0) continue;
     if (streams[1].revents != 0) return;
-    const std::string bytes = read_some(STDIN_FILENO);
     // Typing goes on after Ctrl-D, which does not end a line that holds text.
-    const bool may_go_on = !bytes.empty() || (has_terminal_ && streams[0].revents == POLLIN);
-    if (!write_all(input_.number(), frame_input(bytes)) || !may_go_on) return;
+    const bool is_typed = has_terminal_ && streams[0].revents == POLLIN;
+    errno = 0;
+    const std::string bytes = read_some(STDIN_FILENO);
+    if (is_typed && bytes.empty() && errno != 0) {  // In the background, the keys are the shell's.
+      std::this_thread::sleep_for(std::chrono::milliseconds(kPollMilliseconds));
+    } else if (!write_all(input_.number(), frame_input(bytes)) || (bytes.empty() && !is_typed)) {
+      return;
+    }
   }
 }
 
